@@ -10,9 +10,10 @@ from typing import Any
 from absl import flags as absl_flags
 
 from base.faults import FlagFault, suggestion
-from settings import retrieval, unavailable
+from settings import retrieval
 from settings.build import BuildSettings, build_settings
 from settings.check import CheckRequest, CheckSettings
+from settings.diagnose import DiagnoseRequest, DiagnoseSettings
 from settings.options import Option, Patterns, options_of, split_patterns
 from settings.predict import PredictSettings
 from settings.recipes import read_recipe
@@ -50,6 +51,11 @@ _COMMANDS = {
         _TRAIN | options_of(CheckSettings),
         ("output", *DATASET_SETTINGS, *RECORD_SETTINGS),
     ),
+    "diagnose": _Command(
+        "Time reading, decoding, augmenting and the model apart, and say what would speed the run up.",
+        _TRAIN | options_of(DiagnoseSettings),
+        tuple(options_of(DiagnoseSettings)),
+    ),
     "eval": _Command(
         "Score a run on validation or retrieval data.",
         options_of(retrieval.EvalSettings) | {name: _TRAIN[name] for name in retrieval.EVAL_DATA_SETTINGS},
@@ -63,8 +69,6 @@ def split_command(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
     if not arguments or arguments[0].startswith("-"):
         return "train", arguments
     command, available = arguments[0], ", ".join(_COMMANDS)
-    if command in unavailable.COMMANDS:
-        raise FlagFault(f"The command `{command}` is not available in this release, which has {available}.")
     if command not in _COMMANDS:
         raise FlagFault(f"Unknown command `{command}`; there are {available}.{suggestion(command, _COMMANDS)}")
     return command, arguments[1:]
@@ -85,9 +89,17 @@ def parse_prepare(arguments: Sequence[str]) -> TrainRequest:
 
 
 def parse_check(arguments: Sequence[str]) -> CheckRequest:
-    typed = _parse("check", arguments)
-    own = {name: typed.pop(name) for name in options_of(CheckSettings) if name in typed}
-    return CheckRequest(_request(typed), CheckSettings(**own))
+    return CheckRequest(*_parse_beside_train("check", CheckSettings, arguments))
+
+
+def parse_diagnose(arguments: Sequence[str]) -> DiagnoseRequest:
+    return DiagnoseRequest(*_parse_beside_train("diagnose", DiagnoseSettings, arguments))
+
+
+def _parse_beside_train(command: str, own_class: type, arguments: Sequence[str]) -> tuple[TrainRequest, Any]:
+    typed = _parse(command, arguments)
+    own = {name: typed.pop(name) for name in options_of(own_class) if name in typed}
+    return _request(typed), own_class(**own)
 
 
 def parse_eval(arguments: Sequence[str]) -> retrieval.EvalRequest:
@@ -110,6 +122,7 @@ PARSERS: dict[str, Callable[[Sequence[str]], Any]] = {
     "build": parse_build,
     "prepare": parse_prepare,
     "check": parse_check,
+    "diagnose": parse_diagnose,
     "eval": parse_eval,
     **{name: functools.partial(_parse_plain, name) for name in _PLAIN},
 }
@@ -161,8 +174,6 @@ def _parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _unknown_flag(command: str, name: str) -> FlagFault:
-    if feature := unavailable.missing_feature(name):
-        return FlagFault(f"--{name} is not available: this release does not support {feature}. Leave the flag out.")
     for other, each in _COMMANDS.items():
         if name in each.options:
             return FlagFault(f"--{name} is a flag of `{other}`, not of `{command}`.")

@@ -37,6 +37,11 @@ def prefer_onednn(environment: MutableMapping[str, str], machine: str, features:
         environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+def computes_bfloat16() -> bool:
+    """Whether this processor has instructions for it. Others emulate it, slowly."""
+    return bool(_processor_features() & {"amx_bf16", "avx512_bf16", "bf16"})
+
+
 def _silence_abseil(library_folder: str) -> None:
     """TensorFlow 2.20 logs through Abseil without applying TF_CPP_MIN_LOG_LEVEL, and Python has no switch for it."""
     fatal_only = 3

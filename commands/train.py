@@ -5,12 +5,9 @@ import functools
 
 from base.console import say
 from base.signals import Stopped, StopRequest, deferring_stop
-from commands.requested import weight_source
 from commands.retrieval_scores import RetrievalScorer
 from commands.train_plan import Plan, plan_run
 from commands.train_summary import print_result, say_summary
-from models.registry import build_task
-from models.weights.loading import Loaded, load_weights
 from settings.request import TrainRequest
 from trainer import hardware, logdir
 from trainer.bad_records import BadRecords
@@ -19,11 +16,11 @@ from trainer.checkpoints import Checkpoints
 from trainer.cluster import Cluster
 from trainer.history import History
 from trainer.loop import Loop
+from trainer.profiling import Profiler
 from trainer.progress import Progress
-from trainer.protocols import Task
 from trainer.resume_rules import announce_changes
 from trainer.run_config import write_config
-from trainer.state import TrainState, create_state
+from trainer.state import TrainState
 from trainer.validation import Validator
 
 
@@ -54,7 +51,7 @@ def _train(plan: Plan, cluster: Cluster) -> int:
     """Returns the step reached."""
     settings = plan.settings
     with deferring_stop() as stop_request, contextlib.ExitStack() as stack:
-        state, loaded = _new_state(plan, cluster)
+        state, loaded = plan.new_state(cluster)
         if cluster.is_chief:
             config = announce_changes(plan.earlier, plan.config, plan.first_step) if plan.earlier else plan.config
             with logdir.writing_to(settings.logdir):
@@ -66,21 +63,6 @@ def _train(plan: Plan, cluster: Cluster) -> int:
         say(f"Step {loop.step} is saved. The same command goes on from there." if loop.step else "No step was taken.")
         raise Stopped(loop.stop_signal)
     return loop.step
-
-
-def _new_state(plan: Plan, cluster: Cluster) -> tuple[TrainState, Loaded | None]:
-    settings, loaded = plan.settings, None
-
-    def make_task() -> Task:
-        nonlocal loaded
-        task = build_task(settings, plan.pp_train.channels)
-        if plan.weights:
-            loaded = load_weights(task, plan.weights, weight_source(settings), plan.config.class_names)
-            plan.weights.tensors.clear()  # Or a copy of the model would stay in memory for the whole run.
-        return task
-
-    state = create_state(cluster.strategy, make_task, settings)
-    return state, loaded
 
 
 def _assemble(plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest, stack: contextlib.ExitStack) -> Loop:
@@ -95,6 +77,8 @@ def _assemble(plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest
         if best_by := plan.best_by():
             best = Best(settings.logdir, state, *best_by, step)
     progress = stack.enter_context(contextlib.closing(Progress(settings, step, plan.cadence.end, not cluster.is_chief)))
+    profiler = Profiler(settings, cluster.is_chief, range(step + 1, plan.cadence.end + 1))
+    stack.callback(profiler.close)
 
     @functools.cache
     def validator_of(limit: int) -> Validator:
@@ -113,6 +97,7 @@ def _assemble(plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest
         history=history,
         best=best,
         progress=progress,
+        profiler=profiler,
         stop_request=stop,
         step=step,
     )

@@ -5,12 +5,15 @@ import functools
 import hashlib
 
 from commands.requested import earlier_run, settings_and_weights, weight_source
+from datasets.fake_feed import FakeFeed, sized_like_real_data
 from datasets.indexing import Indexer
 from datasets.preprocessing import Preprocessing, preprocessing_pair
-from datasets.run_data import RunData, open_run_data
+from datasets.records import RecordSet
+from datasets.run_data import OpenedData, open_run_data
 from datasets.training_feed import TrainingFeed
 from datasets.validation_feed import ValidationFeed
-from models.registry import resolve_model
+from models.registry import build_task, resolve_model
+from models.weights.loading import Loaded, load_weights
 from models.weights.pretrained import Pretrained
 from settings import resolution
 from settings.request import TrainRequest
@@ -20,7 +23,9 @@ from trainer.cadence import Cadence
 from trainer.cluster import Cluster
 from trainer.history import is_validated
 from trainer.metrics_file import MetricsFile
+from trainer.protocols import Task
 from trainer.run_config import RunConfig
+from trainer.state import TrainState, create_state
 
 _PER_HOST = (
     *("logdir", "recipe", "plugin", "init_from", "imagenet_checkpoint", "data_dir", "manual_dir", "cache_records"),
@@ -33,7 +38,8 @@ _PER_HOST = (
 class Plan:
     config: RunConfig
     earlier: RunConfig | None
-    data: RunData
+    data: OpenedData
+    train: RecordSet | None  # None with --fake_data.
     pp_train: Preprocessing
     pp_eval: Preprocessing
     first_step: int
@@ -57,14 +63,30 @@ class Plan:
         """What all workers must see alike. Paths may differ between hosts."""
         settings = {f"--{name}": value for name, value in vars(self.settings).items() if name not in _PER_HOST}
         return settings | {
-            "the training data": self.data.train.digest[:12],
+            "the training data": self.config.training_digest[:12],
             "the validation data": {title: records.digest[:12] for title, records in self.data.by_title.items()},
             "the newest checkpoint": self.first_step,
             "an unfinished validation": self.owes_validation,
         }
 
-    def training_feed(self) -> TrainingFeed:
-        return TrainingFeed.for_run(self.data.train, self.pp_train, self.settings)
+    def new_state(self, cluster: Cluster) -> tuple[TrainState, Loaded | None]:
+        loaded = None
+
+        def make_task() -> Task:
+            nonlocal loaded
+            task = build_task(self.settings, self.pp_train.channels)
+            if self.weights:
+                loaded = load_weights(task, self.weights, weight_source(self.settings), self.config.class_names)
+                self.weights.tensors.clear()  # Or a copy of the model would stay in memory for the whole run.
+            return task
+
+        state = create_state(cluster.strategy, make_task, self.settings)
+        return state, loaded
+
+    def training_feed(self) -> TrainingFeed | FakeFeed:
+        if self.train is None:
+            return FakeFeed(self.pp_train, self.settings)
+        return TrainingFeed.for_run(self.train, self.pp_train, self.settings)
 
     def validation_limit(self, step: int) -> int:
         """The most examples to take of each set."""
@@ -105,6 +127,13 @@ class Plan:
 def plan_run(request: TrainRequest, cluster: Cluster) -> Plan:
     earlier = earlier_run(request)
     first_step = checkpoints.newest_sound_step(request.for_new_run().logdir)
+    return plan_after(earlier, first_step, request, cluster, logdir_is_shared=cluster.hosts > 1)
+
+
+def plan_after(
+    earlier: RunConfig | None, first_step: int, request: TrainRequest, cluster: Cluster, logdir_is_shared: bool
+) -> Plan:
+    """With `logdir_is_shared`, the chief leaves the data's index there for the other hosts."""
     settings, weights = settings_and_weights(request, earlier, is_under_way=first_step > 0)
     if earlier:
         resume_rules.refuse_fixed_changes(earlier.settings, settings)
@@ -115,18 +144,28 @@ def plan_run(request: TrainRequest, cluster: Cluster) -> Plan:
         for preprocessing in (pp_train, pp_eval):
             preprocessing.require_input(settings.value_range, weights.channels if weights else pp_train.channels)
 
-    shared_folder = settings.logdir if cluster.hosts > 1 else ""
-    data = open_run_data(settings, Indexer(settings.cache_records, shared_folder, shares=cluster.is_chief))
-    data.require_whole_shards()
+    indexer = Indexer(settings.cache_records, settings.logdir if logdir_is_shared else "", shares=cluster.is_chief)
+    data, train, examples = _open_data(settings, indexer)
     settings = dataclasses.replace(settings, num_classes=data.classes.count)
-    settings = resolution.resolve_shuffle_block(settings, data.train.is_local)
-    settings = resolution.resolve_length(settings, request.typed, len(data.train))
+    settings = resolution.resolve_shuffle_block(settings, train is None or train.is_local)
+    settings = resolution.resolve_length(settings, request.typed, examples)
     recipe_values = request.from_recipe or (earlier.recipe_values if earlier else {})
-    config = RunConfig(settings, data.classes.names, len(data.train), data.train.digest, recipe_values, [])
+    config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", recipe_values, [])
     if earlier:
         resume_rules.refuse_other_data(earlier, config)
-    data.require_sound(settings.max_bad_records)
-    for preprocessing in (pp_train, pp_eval):
-        preprocessing.check_claims(settings.num_classes, data.label_keys)
+    if train:
+        data.require_sound(settings.max_bad_records)
+        for preprocessing in (pp_train, pp_eval):
+            preprocessing.check_claims(settings.num_classes, data.label_keys)
     resolution.note_unused(settings, request.typed)
-    return Plan(config, earlier, data, pp_train, pp_eval, first_step, weights)
+    return Plan(config, earlier, data, train, pp_train, pp_eval, first_step, weights)
+
+
+def _open_data(settings: TrainSettings, indexer: Indexer) -> tuple[OpenedData, RecordSet | None, int]:
+    """All sets, the one to train on, and the examples in an epoch."""
+    if settings.fake_data:
+        no_sets, examples = sized_like_real_data(settings, indexer)
+        return no_sets, None, examples
+    data = open_run_data(settings, indexer)
+    data.require_whole_shards()
+    return data, data.train, len(data.train)

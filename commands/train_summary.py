@@ -21,7 +21,7 @@ from trainer.state import TrainState
 
 def say_summary(plan: Plan, cluster: Cluster, state: TrainState, loaded: Loaded | None) -> None:
     training, frozen = state.count_parameters()
-    settings, examples = plan.settings, len(plan.data.train)
+    settings, examples = plan.settings, plan.config.training_examples
     model = {"classify": "classifier", "delf": "DELG" if settings.delg_global_features else "DELF"}.get(settings.task)
     sizes = [
         f"{len(records.labelled()):,} for {name or 'validation'}" for name, records in plan.data.validations.items()
@@ -30,11 +30,12 @@ def say_summary(plan: Plan, cluster: Cluster, state: TrainState, loaded: Loaded 
     validation = ", ".join(sizes) or "no validation"
     classes = counted(settings.num_classes, "class", "classes")
     epochs = settings.max_iters * examples_per_step(settings) / examples
+    source = "FAKE: one batch of noise" if settings.fake_data else counted(examples, "training example")
     micro = settings.micro_batch_size
     rows = {
         "Run": settings.logdir + (f", resuming from step {plan.first_step}" if plan.first_step else ""),
         "Devices": _describe_devices(plan, cluster),
-        "Data": f"{counted(examples, 'training example')}, {validation}, {classes}",
+        "Data": f"{source}, {validation}, {classes}",
         "Model": f"{model or settings.task} on {settings.backbone} at {settings.image_size} px, "
         + f"{training + frozen:,} parameters"
         + (f", {frozen:,} of them frozen" if frozen else ""),
@@ -46,7 +47,7 @@ def say_summary(plan: Plan, cluster: Cluster, state: TrainState, loaded: Loaded 
         notice("the frozen weights are random, since there is no --init_from.")
     if cluster.device_type == "CPU" and (advice := unused_gpu_advice()):
         rows["Warning"] = advice
-    say("\n".join(f"{name:<8} {text}" for name, text in rows.items()))
+    say("\n".join(f"{name:<8} {text}" for name, text in rows.items() if text))
 
 
 def print_result(plan: Plan, step: int) -> None:

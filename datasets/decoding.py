@@ -1,7 +1,8 @@
 """Decodes the image of a record with TensorFlow ops: the pixels as stored, without EXIF orientation or alpha."""
 
+import functools
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 from PIL import Image
@@ -42,6 +43,17 @@ def decode_by_format(
         return from_whole(tf.ensure_shape(whole, [None, None, 3]))
 
     return tf.cond(is_jpeg & fits, lambda: from_jpeg(shape), from_other)
+
+
+def decode_scaled_crop(jpeg: tf.Tensor, window: tf.Tensor, least_sides: Sequence[int]) -> tf.Tensor:
+    """Top, left, height and width, at the smallest of the decoder's scales that leaves `least_sides`."""
+
+    def at(ratio: int) -> tf.Tensor:
+        return tf.image.decode_and_crop_jpeg(jpeg, window // ratio, channels=3, ratio=ratio)
+
+    room = tf.reduce_min(window[2:] // least_sides)
+    halvings = tf.reduce_sum(tf.cast(room >= [2, 4, 8], tf.int32))
+    return tf.switch_case(halvings, [functools.partial(at, ratio) for ratio in (1, 2, 4, 8)])
 
 
 def luminance(images: tf.Tensor) -> tf.Tensor:

@@ -40,10 +40,10 @@ class Feed:
         flaw = self._records.flaws.get(number) or self._try(number, tf.constant(seed, tf.int32))
         return flaw and f"{self._records.describe(number)} {flaw}"
 
-    def _device_batches(
+    def _own_records(
         self, windows: tf.data.Dataset, parallel_windows: int, batch_size: int, host: tf.distribute.InputContext
     ) -> tf.data.Dataset:
-        """From windows of positions and record numbers to one batch for each of the host's devices in turn."""
+        """From windows of positions and record numbers to this host's records, each with its number, position, seed."""
         slots_per_host = batch_size // host.num_input_pipelines
 
         def keep_own(positions: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -58,10 +58,17 @@ class Feed:
             .filter(lambda positions, _: tf.size(positions) > 0)
             .interleave(fetch, parallel_windows, num_parallel_calls=parallel_windows, deterministic=True)
             .unbatch()
-            .map(self._example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+        )
+
+    def _device_batches(
+        self, records: tf.data.Dataset, batch_size: int, host: tf.distribute.InputContext
+    ) -> tf.data.Dataset:
+        """One batch for each of the host's devices in turn."""
+        return (
+            records.map(self._example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
             .batch(host.get_per_replica_batch_size(batch_size), drop_remainder=True)
             .prefetch(2 * host.num_replicas_in_sync // host.num_input_pipelines)
-            .with_options(_plain_options())
+            .with_options(plain_options())
         )
 
     def _fetch(self, positions: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -113,7 +120,7 @@ class Feed:
             return self._decode(self._reader.read(numbers)[0], numbers[0], seed)
 
 
-def _plain_options() -> tf.data.Options:
+def plain_options() -> tf.data.Options:
     """The pipeline is parallel and prefetched already. Rewriting it gains nothing, and is paid at every validation."""
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False

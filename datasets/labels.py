@@ -15,7 +15,7 @@ _LARGE_HEAD = 1000
 class Classes:
     """The count comes from the flags, else from the class names, else from the training labels."""
 
-    def __init__(self, settings: TrainSettings, train: RecordSet, names: list[str], names_origin: str) -> None:
+    def __init__(self, settings: TrainSettings, train: RecordSet | None, names: list[str], names_origin: str) -> None:
         version = settings.dataset_version
         if settings.num_classes:
             self.count, self.origin = (
@@ -25,6 +25,7 @@ class Classes:
         elif names:
             self.count, self.origin = len(names), names_origin
         else:
+            assert train is not None
             self.count, self.origin = _infer_count(train), "the training data"
         # Classes without a name go by their number.
         self.names = [*names, *map(str, range(len(names), self.count))][: self.count]

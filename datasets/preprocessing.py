@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from base import randomness
 from base.console import counted, notice
 from base.faults import FlagFault, reason
 from datasets.op_strings import Place, parse_steps
 from datasets.ops.op import Chance, Claim, Op
+from datasets.ops.registry import SIZING_OPS
 from settings.train import TrainSettings
 
 
@@ -39,7 +41,9 @@ class Preprocessing:
         _check_size(specs[-1], self._steps[sized - 1].place, image_size)
         floats = [number for number in range(sized, len(specs)) if specs[number].dtype != tf.uint8]
         crossing = sized if on_device else min(floats, default=len(specs))
-        self._sizing, self._on_device = self._steps[:sized], self._steps[crossing:]
+        decoded = _decoding_length([step.name for step in parsed if isinstance(step.op, Op)], specs)
+        self._decoding, self._sizing = self._steps[:decoded], self._steps[decoded:sized]
+        self._on_device = self._steps[crossing:]
         self._augment = functools.partial(_apply, self._steps[sized:crossing])
         if any(step.op.is_heavy for step in self._steps[sized:crossing]):
             self._augment = tf.function(self._augment, autograph=False, jit_compile=True)
@@ -52,16 +56,26 @@ class Preprocessing:
         return self._range_after(self._steps)
 
     def __call__(self, encoded: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self.augment(self.decode(encoded, seed), seed)
+
+    def decode(self, encoded: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The first op, and the resizes and crops that follow it until the image has a fixed size."""
+        return _apply(self._decoding, encoded[tf.newaxis], seed[tf.newaxis])[0]
+
+    def augment(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The rest of the host's part."""
         seeds = seed[tf.newaxis]
-        return self._augment(_apply(self._sizing, encoded[tf.newaxis], seeds), seeds)[0]
+        return self._augment(_apply(self._sizing, image[tf.newaxis], seeds), seeds)[0]
 
     def finish(self, images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
         return tf.cast(_apply(self._on_device, images, seeds), tf.float32)
 
     def blank(self) -> tf.Tensor:
         """A grey image from the host, to stand in for one that cannot be read."""
-        grey = self._range_after(self._steps[: len(self._steps) - len(self._on_device)]).mean(axis=0)
-        return tf.cast(tf.broadcast_to(grey, self._crossing.shape[1:]), self._crossing.dtype)
+        return self._from_host(tf.constant(0.5))
+
+    def noise(self, seed: tf.Tensor) -> tf.Tensor:
+        return self._from_host(randomness.uniform(seed, "noise", self._crossing.shape[1:]))
 
     def check_claims(self, num_classes: int, label_keys: Collection[str]) -> None:
         for claim, place in self._claims:
@@ -81,6 +95,11 @@ class Preprocessing:
                 f"the pretrained weights expect {normalisation or 'pixels from 0 to 255'}. "
                 "End the string with |{value_range}, which stands for that, and normalise in no other way."
             )
+
+    def _from_host(self, brightness: tf.Tensor) -> tf.Tensor:
+        black, white = self._range_after(self._steps[: len(self._steps) - len(self._on_device)])
+        values = (1 - brightness) * black + brightness * white
+        return tf.cast(tf.broadcast_to(values, self._crossing.shape[1:]), self._crossing.dtype)
 
     def _range_after(self, steps: Sequence[_Step]) -> np.ndarray:
         with tf.init_scope():
@@ -137,6 +156,13 @@ def _trace(steps: Sequence[_Step]) -> list[tf.TensorSpec]:
         except Exception as error:  # A plugin's op may raise anything.
             raise step.place.fault(f"{reason(error)}.") from None
     return specs[1:]
+
+
+def _decoding_length(names: Sequence[str], specs: Sequence[tf.TensorSpec]) -> int:
+    length = 1
+    while length < len(names) and names[length] in SIZING_OPS and not specs[length - 1].shape.is_fully_defined():
+        length += 1
+    return length
 
 
 def _check_size(spec: tf.TensorSpec, place: Place, image_size: int) -> None:

@@ -32,28 +32,30 @@ class TrainingFeed(Feed):
         self._repeats = repeats
         self._mixing = mixing
         self._batch_size = order.batch_size * repeats
+        self._parallel_windows = 4 if order.block == 1 else 1  # Windows of long blocks are large.
+        self.burst = self._parallel_windows * min(order.window, order.examples) * repeats  # Slots fetched at a time.
         self.value_range = preprocessing.value_range
 
     @classmethod
     def for_run(cls, records: RecordSet, preprocessing: Preprocessing, settings: TrainSettings) -> "TrainingFeed":
         repeats = settings.augment_repeats
         order = Order(len(records), settings.batch_size // repeats, settings.shuffle_block, settings.seed)
-        alphas = (settings.mixup_alpha, settings.cutmix_alpha)
-        mixing = Mixing(*alphas, settings.mix_per_step, partner_distance=repeats) if any(alphas) else None
-        return cls(records, preprocessing, order, settings.max_bad_records > 0, repeats, mixing)
+        return cls(records, preprocessing, order, settings.max_bad_records > 0, repeats, Mixing.for_run(settings))
 
     @as_written
     def batches(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
-        parallel_windows = 4 if self._order.block == 1 else 1  # Windows of long blocks are large.
-        batches = self._device_batches(self._windows(first_step), parallel_windows, self._batch_size, host)
-        # Without a known length, tf.distribute would ask all devices at each step whether the data has ended.
-        return batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+        records = self._own_records(self._windows(first_step), self._parallel_windows, self._batch_size, host)
+        return endless(self._device_batches(records, self._batch_size, host))
+
+    @as_written
+    def encoded_images(self, host: tf.distribute.InputContext) -> tf.data.Dataset:
+        """Reading alone, as `batches` does it from the first step."""
+        records = self._own_records(self._windows(0), self._parallel_windows, self._batch_size, host)
+        images = records.map(lambda record, number, *_: self._reader.parse(record, number)[0])
+        return images.ignore_errors() if self._masks_bad_records else images
 
     def finish(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
-        images, targets = super().finish(batch)
-        if not self._mixing:
-            return images, targets
-        return self._mixing(images, batch["labels"], batch["seeds"], batch["shares"], batch.get("mask"))
+        return finish_for_training(batch, self._preprocessing, self._mixing)
 
     @as_written
     def find_bad_record(self, first_step: int, steps: int) -> str | None:
@@ -76,3 +78,15 @@ class TrainingFeed(Feed):
             return {}
         source = position - position % self._batch_size if self._mixing.per_step else position
         return {"shares": self._mixing.draw_shares(randomness.seeds_at(self._seed, source))}
+
+
+def finish_for_training(batch: Batch, preprocessing: Preprocessing, mixing: Mixing | None) -> tuple[tf.Tensor, Targets]:
+    images = preprocessing.finish(batch["images"], batch["seeds"])
+    if not mixing:
+        return images, Targets.of(batch["labels"])
+    return mixing(images, batch["labels"], batch["seeds"], batch["shares"], batch.get("mask"))
+
+
+def endless(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """Without a known length, tf.distribute would ask all devices at each step whether the data has ended."""
+    return batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))

@@ -35,7 +35,7 @@ class ValidationFeed(Feed):
 
         windows = tf.data.Dataset.range(self.steps * self._batch_size).batch(_VALIDATION_WINDOW).map(with_numbers)
         length = self.steps * host.num_replicas_in_sync // host.num_input_pipelines
-        batches = self._device_batches(windows, 4, self._batch_size, host)
+        batches = self._device_batches(self._own_records(windows, 4, self._batch_size, host), self._batch_size, host)
         return batches.apply(tf.data.experimental.assert_cardinality(length))
 
     def find_bad_record(self, first_step: int, steps: int) -> str | None:

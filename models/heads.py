@@ -1,10 +1,13 @@
 """The parts that DELF and DELG put on a backbone (Noh et al., 2017; Cao, Araujo and Sim, 2020)."""
 
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 import tf_keras
 from tf_keras import layers
+
+from models.fused import pays_to_fuse
 
 _ATTENTION_L2 = 1e-4
 
@@ -52,9 +55,33 @@ def gem_pool(features: tf.Tensor, power: float) -> tf.Tensor:
 
 
 def cosines(embeddings: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor:
-    """Divides the products by the classes' norms, which spares a normalised copy of the large class matrix."""
-    squared_norms = tf.maximum(tf.reduce_sum(tf.square(class_weights), axis=0), 1e-12)
-    return tf.matmul(tf.nn.l2_normalize(embeddings, axis=-1), class_weights) * tf.math.rsqrt(squared_norms)
+    return _over_column_norms(tf.nn.l2_normalize(embeddings, axis=-1), tf.convert_to_tensor(class_weights))
+
+
+@tf.custom_gradient
+def _over_column_norms(rows: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
+    """The product with the normalised matrix, which for Google Landmarks has 0.7 GB.
+
+    Dividing afterwards spares a copy of it, and the automatic gradient would make four more.
+    """
+    scales = 1 / tf.maximum(tf.math.reduce_euclidean_norm(matrix, axis=0), 1e-6)
+    products = tf.matmul(rows, matrix) * scales
+    across_columns = _compiled_across_columns if pays_to_fuse(matrix) else _across_columns
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        scaled = upstream * scales
+        lengthening = tf.reduce_sum(scaled * products, axis=0) * scales
+        return tf.matmul(scaled, matrix, transpose_b=True), across_columns(rows, scaled, matrix, lengthening)
+
+    return products, gradients
+
+
+def _across_columns(rows: tf.Tensor, upstream: tf.Tensor, matrix: tf.Tensor, lengthening: tf.Tensor) -> tf.Tensor:
+    """A plain product's gradient, less the part that would only lengthen each column."""
+    return tf.matmul(rows, upstream, transpose_a=True) - matrix * lengthening
+
+
+_compiled_across_columns = tf.function(_across_columns, autograph=False, jit_compile=True)
 
 
 def with_arcface_margin(class_cosines: tf.Tensor, labels: tf.Tensor, margin: float) -> tf.Tensor:

@@ -9,6 +9,7 @@ from tf_keras import initializers, layers
 
 from base.arguments import require
 from models.backbone import Backbone, FeatureMaps
+from models.winograd import Conv
 
 DEPTHS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 _WIDTHS = (64, 128, 256, 512)
@@ -29,7 +30,7 @@ class Style:
         options = {"use_bias": self.is_caffe, "kernel_initializer": initializer, "name": name}
         if self.pads_evenly and stride > 1 and size > 1:
             return _EvenlyPaddedConv(width, size, stride, **options)
-        return layers.Conv2D(width, size, stride, padding="same", **options)
+        return Conv(width, size, stride, padding="same", **options)
 
     def norm(self, name: str, is_last: bool = False) -> layers.Layer:
         scale = "zeros" if is_last and self.zero_last_norm else "ones"

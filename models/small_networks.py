@@ -5,6 +5,7 @@ from tf_keras import layers
 
 from models.backbone import LOCAL_FEATURES, POOLED, FeatureMaps
 from models.resnet import ResNet
+from models.winograd import Conv
 
 
 class ConvNorm(layers.Layer):
@@ -12,7 +13,7 @@ class ConvNorm(layers.Layer):
 
     def __init__(self, width: int, size: int, stride: int, name: str) -> None:
         super().__init__(name=name)
-        self.conv = layers.Conv2D(width, size, stride, padding="same", use_bias=False, name="conv")
+        self.conv = Conv(width, size, stride, padding="same", use_bias=False, name="conv")
         self.bn = layers.BatchNormalization(momentum=0.9, name="bn")
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:

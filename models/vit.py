@@ -8,6 +8,7 @@ from tf_keras import initializers, layers
 
 from base.arguments import require
 from models.backbone import LOCAL_FEATURES, POOLED, Backbone, FeatureMaps, dropout
+from models.fused import fused_on_cpu
 from models.positions import resized_positions, sincos2d
 
 # Width, depth, width of the MLP, and heads.
@@ -161,7 +162,7 @@ class _Encoder(layers.Layer):
         rows = tf.reshape(tokens, [-1, shape.width])  # Dense layers fuse their bias only on matrices.
         attended = dropped(self._attend(self.norm1(rows), count), "attention")
         rows += attended * self.scale1 if shape.layer_scale else attended
-        hidden = dropped(tf.nn.gelu(self.mlp1(self.norm2(rows)), approximate=not shape.exact_gelu), "hidden")
+        hidden = dropped(_gelu(self.mlp1(self.norm2(rows)), exact=shape.exact_gelu), "hidden")
         mixed = dropped(self.mlp2(hidden), "mlp")
         return tf.reshape(rows + (mixed * self.scale2 if shape.layer_scale else mixed), [-1, count, shape.width])
 
@@ -188,7 +189,17 @@ class _LayerNorm(layers.Layer):
         self.beta = self.add_weight("beta", input_shape[-1:], initializer="zeros")
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        return _standardised(values, self._epsilon) * self.gamma + self.beta
+        return _layer_norm(values, self.gamma, self.beta, epsilon=self._epsilon)
+
+
+@fused_on_cpu
+def _gelu(values: tf.Tensor, exact: bool) -> tf.Tensor:
+    return tf.nn.gelu(values, approximate=not exact)
+
+
+@fused_on_cpu
+def _layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
+    return _standardised(values, epsilon) * gamma + beta
 
 
 def _standardised(values: tf.Tensor, epsilon: float) -> tf.Tensor:

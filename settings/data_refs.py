@@ -61,6 +61,11 @@ def scored_refs(settings: TrainSettings) -> list[DataRef]:
     return [*validation_refs(settings).values(), *retrieval_refs(settings).values()]
 
 
+def without_scored_sets(settings: TrainSettings) -> TrainSettings:
+    no_retrieval = dataclasses.replace(settings, query_file_pattern=(), index_file_pattern=())
+    return dataclasses.replace(no_retrieval, validation_file_pattern=(), validation_split=NONE, extra_validation=())
+
+
 def all_refs(settings: TrainSettings) -> list[DataRef]:
     has_training = settings.dataset or settings.train_file_pattern
     return [*([training_ref(settings)] if has_training else []), *scored_refs(settings)]

@@ -8,7 +8,7 @@ from base.faults import FlagFault
 from settings.backbone_options import family, options_text, parse_options
 from settings.data_refs import check_dataset_name, extra_refs
 from settings.options import OnResume, Values, options_of
-from settings.train import DEBUG_PRESET, LANDMARK_CLASSES, TrainSettings
+from settings.train import DEBUG_PRESET, LANDMARK_CLASSES, TrainSettings, profiled_steps
 
 # Giving the key displaces these from the layers below.
 _DISPLACES = {
@@ -48,7 +48,7 @@ class TrainRequest:
     @property
     def names_training_data(self) -> bool:
         settings = self.for_new_run()
-        return bool(settings.train_file_pattern or settings.dataset)
+        return bool(settings.train_file_pattern or settings.dataset or settings.fake_data)
 
     def for_new_run(self, suggested: Values | None = None, required: Values | None = None) -> TrainSettings:
         """Pretrained weights suggest some settings, which yield to all else, and require others."""
@@ -106,6 +106,7 @@ def _check_forms(values: Values) -> None:
     if not all(re.fullmatch(r"0?\.\d+", each) for each in drops) or drops != sorted(drops, key=float):
         raise FlagFault(f"--lr_drops={values['lr_drops']} must be rising shares of the run, such as 0.5,0.75.")
     parse_options(values.get("backbone_options", ""))
+    profiled_steps(values.get("profile_steps", ""))
     check_dataset_name(values.get("dataset", ""))
     extra_refs(values.get("extra_validation", ()))
 

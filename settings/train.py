@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import re
 
+from base.faults import FlagFault
 from settings.options import FRACTION, NOT_NEGATIVE, OFFSET, POSITIVE, SEED, Bound, OnResume, Patterns, option
 
 FORGOTTEN, FREE, ANNOUNCED, FIXED = OnResume.FORGOTTEN, OnResume.FREE, OnResume.ANNOUNCED, OnResume.FIXED
@@ -51,6 +53,7 @@ class TrainSettings:
     num_classes: int = option(0, "Number of classes. Default: from labels.txt or the labels.", FIXED, POSITIVE)
     shuffle_block: int = option(0, "Records read in one piece. Default: 1 if local, else 32.", FIXED, POSITIVE)
     validation_examples: int = option(50_000, "Most examples to validate on before the last step.", FREE, POSITIVE)
+    fake_data: bool = option(False, "Train on one batch of noise, to see the speed without the input.", FORGOTTEN)
 
     # Preprocessing
     image_size: int = option(321, "Side of the square images that the model sees.", FIXED, POSITIVE)
@@ -117,6 +120,7 @@ class TrainSettings:
     eval_interval: int = option(1000, "Steps between validations.", FREE, POSITIVE)
     save_interval: int = option(1000, "Steps between checkpoints.", FREE, POSITIVE)
     layer_norms: bool = option(False, "Also report each layer's gradient, update and weight norm.", FREE)
+    profile_steps: str = option("", "FIRST,LAST: capture a TensorBoard profile of these steps.", FORGOTTEN)
 
     # Hardware
     strategy: str = option("auto", "How to distribute the work.", FORGOTTEN, choices=STRATEGIES)
@@ -127,6 +131,15 @@ class TrainSettings:
     precision: str = option("float32", "What the layers compute in.", ANNOUNCED, choices=PRECISIONS)
     jit_compile: bool | None = option(None, "Compile forward and backward with XLA. Default: on GPUs.", FREE)
     deterministic: bool = option(False, "On GPUs, use only bit-exact kernels and no TF32.", ANNOUNCED)
+
+
+def profiled_steps(text: str) -> range:
+    if not text:
+        return range(0)
+    match = re.fullmatch(r" *(\d+)(?: *[-,:] *(\d+))? *", text)
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
+        raise FlagFault(f"--profile_steps={text} must be the first and the last step, counted from 1, such as 10,20.")
+    return range(int(match[1]), int(match[2] or match[1]) + 1)
 
 
 # What --debug changes for a new run. As in the DELF trainer, except that this one validates.

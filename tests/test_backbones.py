@@ -14,9 +14,11 @@ from tests.harness import ROOT, assert_equal_steps, assert_identical_runs, evens
 from tests.numpy_vit import numpy_vit
 from trainer.accumulation import Accumulator
 from trainer.checkpoints import Checkpoints
+from trainer.cluster import Cluster
 from trainer.state import create_state
 from trainer.update import Update
 
+CPU = Cluster(tf.distribute.get_strategy(), "CPU")
 IMAGES = tf.random.stateless_uniform([2, 32, 32, 3], [0, 0], -1, 1)
 BATCH = {"images": IMAGES, "labels": tf.range(2), "seeds": tf.ones([2, 3], tf.int32)}
 # The others differ from these only in numbers, and would take minutes.
@@ -52,7 +54,7 @@ def test_every_backbone_builds_steps_saves_and_restores(name, tmp_path):
         settings = settings_for(backbone=name, task=task, delg_global_features=True)
         state = state_for(settings)
         before = state.task.probabilities(IMAGES)
-        sums = Accumulator(state, PlainFeed(), 2, 2, False)(BATCH, tf.constant(1.0), tf.constant(False)).sums
+        sums = Accumulator(CPU, state, PlainFeed(), settings)(BATCH, tf.constant(1.0), tf.constant(False)).sums
         assert Update(state, settings)(sums, tf.constant(1.0))[1]
         assert all(np.any(each) for key, each in zip(state.weights, sums.gradients, strict=True) if "kernel" in key)
         after = state.task.probabilities(IMAGES)
@@ -93,8 +95,9 @@ def test_the_vit_matches_numpy(options):
 
 @pytest.mark.parametrize(("freeze", "layers"), [("", 6), ("convs/[0-3]/", 2), ("backbone", 0)])
 def test_what_is_frozen_has_no_backward_pass_and_no_moving_statistics(freeze, layers):
-    state = state_for(settings_for(task="classify", backbone="convnet", freeze=freeze))
-    traced = Accumulator(state, PlainFeed(), 2, 2, False)._traced.get_concrete_function(BATCH, 1.0, False)
+    settings = settings_for(task="classify", backbone="convnet", freeze=freeze)
+    state = state_for(settings)
+    traced = Accumulator(CPU, state, PlainFeed(), settings)._traced.get_concrete_function(BATCH, 1.0, False)
     assert sum(each.type == "Conv2DBackpropFilter" for each in traced.graph.get_operations()) == layers
     assert len(state.statistics) == 2 * layers
 

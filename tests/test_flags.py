@@ -40,7 +40,7 @@ def test_a_delf_command_line_parses():
     ("arguments", "words"),
     [
         ("--imagenet_checkpoint=x.h5 --init_from=y", "not both"),
-        ("--nofake_data", "is not available"),
+        ("--profile_steps=9,3", "the first and the last step"),
         ("--batchsize=4", "Did you mean --batch_size?"),
         ("--source=x", "is a flag of `build`"),
         ("--batch_size=0", "must be above 0"),
@@ -62,7 +62,7 @@ def test_bad_flags_are_refused_with_a_remedy(arguments, words):
 
 def test_commands_and_logdir_are_checked():
     assert "--logdir" in fault()
-    assert "not available" in fault("diagnose")
+    assert "Name the training data" in fault("diagnose")
     assert "Did you mean build?" in fault("biuld")
     assert "--output_directory" in fault("build", source="x")
 

@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from trainer.protocols import TOTAL_LOSS, Batch, Feed
+from base.cpu_tuning import tuning_for_cpu
+from settings.train import TrainSettings
+from trainer.cluster import Cluster
+from trainer.protocols import TOTAL_LOSS, Batch, Finisher
 from trainer.state import TrainState
 
 PICTURES = 3
@@ -25,14 +28,14 @@ class Result(NamedTuple):
 
 
 class Accumulator:
-    def __init__(
-        self, state: TrainState, feed: Feed, batch_size: int, micro_batch_size: int, jit_compile: bool
-    ) -> None:
+    def __init__(self, cluster: Cluster, state: TrainState, feed: Finisher, settings: TrainSettings) -> None:
+        jit_compile = cluster.compiles(settings.jit_compile)
+        self._tunes_for_cpu = cluster.device_type == "CPU" and not jit_compile and not settings.debug
         self._task = state.task
         self._weights = list(state.weights.values())
         self._feed = feed
-        self._batch_size = batch_size
-        self._micro_batch_size = micro_batch_size
+        self._batch_size = settings.batch_size
+        self._micro_batch_size = settings.micro_batch_size
         self._traced = tf.function(self._micro_step, autograph=False, jit_compile=jit_compile or None)
         self._statistics = state.statistics
 
@@ -80,7 +83,7 @@ class Accumulator:
         before = [variable.read_value() for variable in self._statistics]
         images, targets = self._feed.finish(batch)
         # Watching only what trains spares a frozen backbone its backward pass.
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with tf.GradientTape(watch_accessed_variables=False) as tape, tuning_for_cpu(self._tunes_for_cpu):
             tape.watch(self._weights)
             values = self._task.training_values(images, targets, batch["seeds"][0], reported)
             losses = tf.where(batch["mask"], values[TOTAL_LOSS], 0.0) if "mask" in batch else values[TOTAL_LOSS]

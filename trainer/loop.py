@@ -17,6 +17,8 @@ from trainer.checkpoints import Checkpoints
 from trainer.cluster import Cluster
 from trainer.failures import explained
 from trainer.history import History
+from trainer.input_watch import InputWatch
+from trainer.profiling import Profiler
 from trainer.progress import Progress, Throughput
 from trainer.protocols import TOTAL_LOSS, TrainingFeed
 from trainer.report import Report, describe_step
@@ -37,6 +39,7 @@ class Loop:
     history: History | None  # Only the chief writes.
     best: Best | None
     progress: Progress
+    profiler: Profiler
     stop_request: StopRequest
     step: int
 
@@ -47,6 +50,7 @@ class Loop:
         self._first_step = self._saved_step = self.step
         self._steps_per_call = 1
         self._throughput = Throughput()
+        self._input_watch = InputWatch()
 
     def run(self, owes_validation: bool) -> None:
         """Trains until the end or a signal, and leaves the last step saved."""
@@ -63,14 +67,16 @@ class Loop:
             self._do_what_is_due(outputs)
 
     def _take_steps(self, batches: tf.distribute.DistributedIterator) -> StepOutputs:
-        count = min(self._steps_per_call, self.cadence.steps_until_due(self.step))
-        started = time.perf_counter()
-        with explained(self.feed, self.step, count):
+        count = self.profiler.limit(self.step, min(self._steps_per_call, self.cadence.steps_until_due(self.step)))
+        with explained(self.feed, self.step, count), self.profiler.watching(self.step + 1):
+            started = time.perf_counter()
             outputs, sound_steps, waited, bad = self._steps.run(batches, count, self.cadence.reports(self.step + count))
             if int(sound_steps) < count:
                 self._diverge(self.step + int(sound_steps) + 1, "the loss or its gradient")
-        seconds = time.perf_counter() - started
+            seconds = time.perf_counter() - started
         self.bad_records.add(self.feed, list(enumerate(bad.numpy(), start=self.step + 1)))
+        if self.step > self._first_step:
+            self._input_watch.add(count, seconds, float(waited))
         if self.step == self._first_step + 1:
             self._throughput = Throughput()  # The first step was mostly compilation.
         self.step += count

@@ -40,10 +40,12 @@ class Task(Protocol):
         """Scalars, and pictures with values from 0 to 1, by tag."""
 
 
-class Feed(Protocol):
+class Finisher(Protocol):
     def finish(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
         """The device's part of preprocessing: from a micro-batch to float32 images and their targets."""
 
+
+class Feed(Finisher, Protocol):
     def find_bad_record(self, first_step: int, steps: int) -> str | None:
         """Names a record of these steps that cannot be used, if there is one."""
 

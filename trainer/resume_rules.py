@@ -15,6 +15,9 @@ START_ANEW = "For that, use a new --logdir; --init_from starts it from these wei
 
 
 def refuse_fixed_changes(old: TrainSettings, new: TrainSettings) -> None:
+    if old.fake_data != new.fake_data:
+        kind, flag = ("fake", "add") if old.fake_data else ("real", "drop")
+        raise FlagFault(f"{new.logdir} holds a run on {kind} data. Use a new --logdir, or {flag} --fake_data to go on.")
     if changes := [f"--{name}: {a} in the run, {b} now" for name, a, b in _changes(old, new, OnResume.FIXED)]:
         raise FlagFault(
             f"{new.logdir} holds a run that cannot go on with these changes. {START_ANEW}{listing(changes)}"

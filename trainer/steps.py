@@ -9,7 +9,7 @@ from tensorflow.python.framework.config import is_op_determinism_enabled
 from settings.train import TrainSettings
 from trainer.accumulation import Accumulator, zeros_shaped_like
 from trainer.cluster import Cluster
-from trainer.protocols import Batch, Feed, take_bad_records
+from trainer.protocols import Batch, Finisher, take_bad_records
 from trainer.state import TrainState
 from trainer.update import Update
 
@@ -30,11 +30,10 @@ class CallOutputs(NamedTuple):
 class Steps:
     """Every step runs the same graph, however steps are grouped and whether or not they are reported."""
 
-    def __init__(self, cluster: Cluster, state: TrainState, feed: Feed, settings: TrainSettings) -> None:
+    def __init__(self, cluster: Cluster, state: TrainState, feed: Finisher, settings: TrainSettings) -> None:
         self._cluster = cluster
         self._eager = settings.debug
-        jit_compile = cluster.compiles(settings.jit_compile)
-        self._accumulate = Accumulator(state, feed, settings.batch_size, settings.micro_batch_size, jit_compile)
+        self._accumulate = Accumulator(cluster, state, feed, settings)
         self._update = Update(state, settings)
         self._traced_step = tf.function(self._step, autograph=False)
         self._traced_call = tf.function(self._call, autograph=False)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from base.targets import Targets
 from datasets.ops.masks import box_anywhere
 from datasets.ops.op import Chance, per_image, size_of
+from settings.train import TrainSettings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,6 +18,11 @@ class Mixing:
     cutmix_alpha: float
     per_step: bool = False  # One share for the whole batch, as in big_vision and timm.
     partner_distance: int = 1  # Past the copies of the same example.
+
+    @classmethod
+    def for_run(cls, settings: TrainSettings) -> "Mixing | None":
+        alphas = (settings.mixup_alpha, settings.cutmix_alpha)
+        return cls(*alphas, settings.mix_per_step, settings.augment_repeats) if any(alphas) else None
 
     def draw_shares(self, seed: tf.Tensor) -> tf.Tensor:
         """For one image, how much of it each method would keep. On the host, since XLA has no Beta sampler."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from base.arguments import require
-from datasets.decoding import decode_by_format, decode_image
+from datasets.decoding import decode_by_format, decode_image, decode_scaled_crop
 from datasets.ops.op import Chance, Op, Size, pair
 
 _METHODS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic", "nearest")
@@ -28,8 +28,10 @@ def decode_jpeg_and_inception_crop(
     coverage: float = 0,
     attempts: int = 100,
     fallback_fraction: float | None = None,
+    scaled: bool = False,
 ) -> Op:
     """Decodes only the crop of a JPEG; other formats are decoded whole and then cropped."""
+    require(size is not None or not scaled, "scaled needs a size")
     require(fallback_fraction is None or 0 < fallback_fraction <= 1, "fallback_fraction must be above 0 and at most 1")
     sample = _window_sampler(area_min, area_max, (ratio_min, ratio_max), coverage, attempts)
     finish = _fixed_resizer(size, method, antialias)
@@ -43,7 +45,10 @@ def decode_jpeg_and_inception_crop(
 
     def apply(encoded: tf.Tensor, chance: Chance) -> tf.Tensor:
         def from_jpeg(shape: tf.Tensor) -> tf.Tensor:
-            return tf.image.decode_and_crop_jpeg(encoded, tf.concat(draw_window(shape, chance), axis=0), channels=3)
+            window = tf.concat(draw_window(shape, chance), axis=0)
+            if size and scaled:
+                return decode_scaled_crop(encoded, window, pair(size))
+            return tf.image.decode_and_crop_jpeg(encoded, window, channels=3)
 
         def from_whole(image: tf.Tensor) -> tf.Tensor:
             return _cut(image, draw_window(tf.shape(image), chance))

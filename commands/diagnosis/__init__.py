@@ -1,0 +1,1 @@
+"""The parts of `diagnose`: measuring, finding remedies, and the report."""

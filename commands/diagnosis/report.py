@@ -1,0 +1,57 @@
+"""What `diagnose` prints: a table and remedies for people, and then one line of JSON."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+
+from base.console import counted
+from commands.diagnosis.rates import Rates
+from commands.diagnosis.remedies import Remedy
+
+_MEANINGS = {
+    "read": "records from storage",
+    "decode": "decoding, and cropping or resizing",
+    "augment": "the other ops, and mixing",
+    "model": "forward, backward and update",
+}
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
+
+
+def report(rates: Rates, remedies: Sequence[Remedy], steps_left: int, batch_size: int) -> str:
+    seconds = steps_left * batch_size / rates.together
+    timed = {stage: rate for stage, rate in rates.by_stage.items() if math.isfinite(rate)}
+    lines = [f"{'Stage':<9}{'Images/s':>11}"]
+    for stage, rate in timed.items():
+        mark = "  <- the slowest" * (stage == rates.bottleneck)
+        lines.append(f"{stage:<9}{rate:>11,.1f}  {_MEANINGS[stage]}{mark}")
+    lines += [
+        f"{'together':<9}{rates.together:>11,.1f}" + "  all stages, on the same cores" * rates.shares_cores,
+        "",
+        f"{counted(steps_left, 'step')} would take {duration(seconds)}, without validation and saving.",
+        "",
+        *_remedy_lines(remedies, seconds),
+        "",
+    ]
+    result = {
+        **{stage: round(timed[stage], 2) if stage in timed else None for stage in _MEANINGS},
+        "together": round(rates.together, 2),
+        "bottleneck": rates.bottleneck,
+        "projected_seconds": round(seconds, 1),
+        "remedies": [dataclasses.asdict(each) | {"gain": round(each.gain, 2)} for each in remedies],
+    }
+    return "\n".join([*lines, json.dumps(result)])
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("seconds", 1))
+    return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
+
+
+def _remedy_lines(remedies: Sequence[Remedy], seconds: float) -> list[str]:
+    if not remedies:
+        return ["No change of flags or data that is known to evenstep would gain a tenth."]
+    lines = ["Remedies, each with the speed-up of the whole run and its time then:"]
+    for each in remedies:
+        lines += [f"  {each.gain:.1f}x ({each.basis}), {duration(seconds / each.gain)}", f"      {each.advice}"]
+    return lines

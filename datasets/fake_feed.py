@@ -1,0 +1,65 @@
+"""Input that costs nothing, to see how fast training would be without reading and preprocessing."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from base import randomness
+from base.targets import Targets
+from datasets.feeds import Batch, as_written
+from datasets.indexing import Indexer
+from datasets.labels import Classes
+from datasets.ops.mixing import Mixing
+from datasets.preprocessing import Preprocessing
+from datasets.run_data import OpenedData, open_run_data
+from datasets.training_feed import endless, finish_for_training
+from settings.data_refs import training_ref, without_scored_sets
+from settings.train import TrainSettings
+
+_USUAL_CLASSES, _USUAL_EXAMPLES = 1000, 10_000
+
+
+class FakeFeed:
+    """The same batch of noise at every step, on any number of devices. The device still does its part."""
+
+    def __init__(self, preprocessing: Preprocessing, settings: TrainSettings) -> None:
+        self._preprocessing = preprocessing
+        self._settings = settings
+        self._mixing = Mixing.for_run(settings)
+        self.value_range = preprocessing.value_range
+
+    @as_written
+    def batches(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
+        share = self._settings.batch_size // host.num_input_pipelines
+        slots = tf.data.Dataset.range(host.input_pipeline_id * share, (host.input_pipeline_id + 1) * share)
+        size = host.get_per_replica_batch_size(self._settings.batch_size)
+        return endless(slots.map(self._example).batch(size, drop_remainder=True).cache().repeat())
+
+    def finish(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
+        return finish_for_training(batch, self._preprocessing, self._mixing)
+
+    def find_bad_record(self, first_step: int, steps: int) -> None:
+        """It has no records, so none is bad."""
+
+    def key_of(self, bad_record: Sequence[int]) -> str:
+        return ""
+
+    def explain(self, bad_record: Sequence[int]) -> None:
+        return None
+
+    def _example(self, slot: tf.Tensor) -> Batch:
+        seed = randomness.seeds_at(self._settings.seed, slot)
+        label = tf.cast(slot % self._settings.num_classes, tf.int32)
+        shares = {"shares": self._mixing.draw_shares(seed)} if self._mixing else {}
+        return {"images": self._preprocessing.noise(seed), "labels": label, "seeds": seed} | shares
+
+
+def sized_like_real_data(settings: TrainSettings, indexer: Indexer) -> tuple[OpenedData, int]:
+    """No sets, but the classes and the number of examples. TFDS is left alone, since it might need a download."""
+    ref = training_ref(settings)
+    if ref.is_tfds or not (ref.patterns or ref.dataset):
+        usual = dataclasses.replace(settings, num_classes=settings.num_classes or _USUAL_CLASSES)
+        return OpenedData({}, {}, {}, Classes(usual, None, [], ""), []), _USUAL_EXAMPLES
+    data = open_run_data(without_scored_sets(settings), indexer)
+    return OpenedData({}, {}, {}, data.classes, []), len(data.train)
