@@ -52,6 +52,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
 def run() -> None:
     # Installed, this folder is the package `evenstep`, but its modules import each other as in a checkout.
     sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
+    from base.runtime import collect_garbage_seldom
+
+    collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's encoding.
     sys.exit(main(sys.argv[1:]))

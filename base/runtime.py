@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -18,7 +19,7 @@ def load_tensorflow() -> None:
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
-    with hidden_stderr() if quiet else contextlib.nullcontext():
+    with hidden_stderr() if quiet else contextlib.nullcontext(), _without_keras_3():
         import tensorflow as tf
 
         tf.config.list_physical_devices()  # Probing for CUDA complains too.
@@ -26,6 +27,23 @@ def load_tensorflow() -> None:
         _silence_abseil(tf.sysconfig.get_lib())
         tf.get_logger().setLevel(logging.CRITICAL)
         logging.getLogger("absl").setLevel(logging.CRITICAL)
+
+
+def collect_garbage_seldom() -> None:
+    """Importing and tracing make millions of objects that stay, and each full collection would walk through them."""
+    gc.set_threshold(200_000, 20, 20)
+
+
+@contextlib.contextmanager
+def _without_keras_3() -> Iterator[None]:
+    """TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds."""
+    is_chosen = "TF_USE_LEGACY_KERAS" in os.environ
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    try:
+        yield
+    finally:
+        if not is_chosen:
+            del os.environ["TF_USE_LEGACY_KERAS"]
 
 
 def prefer_onednn(environment: MutableMapping[str, str], machine: str, features: set[str]) -> None:

@@ -1,5 +1,6 @@
 """Describes the machine. Run as a program, it is a contender that only multiplies large matrices."""
 
+import dataclasses
 import itertools
 import os
 import platform
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from base.runtime import load_tensorflow
 from benchmarks.racing import Contender
+from benchmarks.workloads import Workload
 
 _SIDE, _PRODUCTS = 4096, 2
 _GPU_FACTOR = 256
@@ -29,6 +31,15 @@ def describe_machine() -> str:
     flags = next((line.split() for line in lines if line.startswith("flags")), [])
     widest = [each for each in ("amx_tile", "avx512f", "avx2") if each in flags][:1]
     return ", ".join(filter(None, [name, *widest, f"{len(os.sched_getaffinity(0))} cores", gpu_name()]))
+
+
+def sized_for_it(workload: Workload) -> Workload:
+    """A GPU needs larger batches to be busy, and more steps to fill a turn."""
+    if not gpu_name():
+        return workload
+    return dataclasses.replace(
+        workload, batch_size=4 * workload.batch_size, steps_per_turn=20 * workload.steps_per_turn
+    )
 
 
 def products_per_turn() -> int:

@@ -1,7 +1,6 @@
 """Races evenstep against Model Garden, Keras 3 and PyTorch, end to end on real JPEGs."""
 
 import argparse
-import dataclasses
 import statistics
 import subprocess
 import sys
@@ -13,15 +12,6 @@ from benchmarks.racing import Contender, Timing, race, ratios, with_spread
 from benchmarks.workloads import WORKLOADS, Job, Workload
 
 _PEERS = ("garden", "keras", "pytorch")
-
-
-def sized_for_machine(workload: Workload) -> Workload:
-    """A GPU needs larger batches to be busy, and more steps to fill a turn."""
-    if not machine.gpu_name():
-        return workload
-    return dataclasses.replace(
-        workload, batch_size=4 * workload.batch_size, steps_per_turn=20 * workload.steps_per_turn
-    )
 
 
 def field(job: Job, options: argparse.Namespace) -> list[Contender]:
@@ -68,7 +58,7 @@ def main() -> None:
     print(f"{machine.describe_machine()}; float32. Medians of {options.rounds} rounds, with their quartiles.")
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as folder:
-            job = contenders.prepare_job(sized_for_machine(WORKLOADS[name]), options.photos, Path(folder, "job"))
+            job = contenders.prepare_job(machine.sized_for_it(WORKLOADS[name]), options.photos, Path(folder, "job"))
             print_table(job.workload, race(field(job, options), options.rounds))
 
 

@@ -44,7 +44,7 @@ WORKLOADS = {
     for each in (
         Workload("convnet", 28, 128, 10, "sgd", 12, 29.58e6, ("--task=classify", "--backbone=convnet"), photo_side=48),
         Workload("resnet50", 128, 16, 1000, "sgd", 3, 1336.6e6, _RESNET),
-        Workload("vit_s16", 224, 8, 1000, "adamw", 2, 4574.4e6, ("--task=classify", "--backbone=vit_s16")),
+        Workload("vit_s16", 224, 8, 1000, "adamw", 2, 4574.1e6, ("--task=classify", "--backbone=vit_s16")),
     )
 }
 

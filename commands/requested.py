@@ -6,11 +6,14 @@ import tensorflow as tf
 
 from base.console import notice
 from base.faults import FlagFault
+from base.version import VERSION
 from commands.plugins import load_plugins
 from commands.weight_sources import open_weights
 from models.weights.pretrained import Pretrained
 from settings import resolution
 from settings.data_refs import with_anchored_paths
+from settings.options import Values
+from settings.recipes import is_shipped
 from settings.request import TrainRequest
 from settings.train import TrainSettings
 from trainer import checkpoints
@@ -34,11 +37,18 @@ def requested_settings(
         recorded = dataclasses.asdict(earlier.settings)
         if recorded["data_dir"] and not tf.io.gfile.isdir(recorded["data_dir"]):
             recorded["data_dir"] = ""  # The run has moved to another machine, which has a default of its own.
-        settings = request.for_resumed_run(recorded, earlier.recipe_values)
+        settings = request.for_resumed_run(recorded, _recipe_as_known(request, earlier))
     else:
         settings = request.for_new_run(weights.suggested, weights.required) if weights else request.for_new_run()
     resolution.refuse_splits_without_dataset(settings, request.typed)
     return with_anchored_paths(resolution.resolve_preprocessing(resolution.resolve_landmark_classes(settings)))
+
+
+def _recipe_as_known(request: TrainRequest, earlier: RunConfig) -> Values:
+    """What a new release changes in one of our recipes is no edit of the user's, and leaves their run as it was."""
+    name = request.typed.get("recipe", "")
+    is_upgrade = earlier.recipe_release != VERSION and name == earlier.settings.recipe and is_shipped(name)
+    return request.from_recipe if is_upgrade else earlier.recipe_values
 
 
 def settings_and_weights(

@@ -7,7 +7,8 @@ from datasets.validation_feed import ValidationFeed
 from models.description import unit_descriptors
 from retrieval.metrics import score_by_label
 from trainer.cluster import Cluster
-from trainer.collection import Collector, GoOn, OnBadRecords
+from trainer.collection import Collector
+from trainer.protocols import GoOn, OnBadRecords
 
 
 class RetrievalScorer:

@@ -149,8 +149,9 @@ def plan_after(
     settings = dataclasses.replace(settings, num_classes=data.classes.count)
     settings = resolution.resolve_shuffle_block(settings, train is None or train.is_local)
     settings = resolution.resolve_length(settings, request.typed, examples)
-    recipe_values = request.from_recipe or (earlier.recipe_values if earlier else {})
-    config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", recipe_values, [])
+    config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
+    if earlier and not request.from_recipe:
+        config = dataclasses.replace(config, recipe_values=earlier.recipe_values, recipe_release=earlier.recipe_release)
     if earlier:
         resume_rules.refuse_other_data(earlier, config)
     if train:

@@ -18,6 +18,10 @@ def recipes_text() -> str:
     return "\n".join([*rows, "", f"Their files, with sources and scores, are in {_RECIPES}"])
 
 
+def is_shipped(name: str) -> bool:
+    return name in _shipped()
+
+
 def _shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_RECIPES.glob("*.flags"))}
 

@@ -3,13 +3,14 @@ import os
 
 import pytest
 
-from base.runtime import load_tensorflow
+from base.runtime import collect_garbage_seldom, load_tensorflow
 
 for name in [name for name in os.environ if name == "TF_CONFIG" or name.startswith("SLURM_")]:
     del os.environ[name]
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Compiling takes far longer than these steps.
 os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"  # Two test processes share two cores.
+collect_garbage_seldom()
 load_tensorflow()
 
 from tests.harness import evenstep  # noqa: E402

@@ -163,3 +163,17 @@ def test_bytes_cross_to_the_device_and_the_place_changes_nothing(on_device):
     assert np.array_equal(sent, apply("decode|flip_ud|inception_crop(16)", content)[0]) == on_device
     if on_device:
         np.testing.assert_allclose(apply(text, content, 24, on_device=True), apply(text, content, 24), atol=0.02)
+
+
+@pytest.mark.parametrize("sides", [(20, 30), (67, 93), (203, 151), (1001, 763)])
+def test_a_scaled_decode_shows_the_same_crop(sides):
+    down, across = np.meshgrid(*(np.linspace(0, 255, side) for side in sides), indexing="ij")
+    jpeg = tf.constant(encoded(np.stack([down, across, 255 - down], -1).astype(np.uint8), "JPEG", quality=95))
+    whole, scaled = (
+        Preprocessing(f"decode_jpeg_and_inception_crop(24, scaled={each})", "pp_train", 24) for each in (False, True)
+    )
+    differences = [
+        np.abs(whole(jpeg, seed).numpy().astype(int) - scaled(jpeg, seed).numpy()).mean()
+        for seed in tf.reshape(tf.range(36), [12, 3])
+    ]
+    assert max(differences) < 6 and (max(differences) > 0) == (min(sides) >= 48)

@@ -157,6 +157,19 @@ def test_other_data_or_classes_are_refused(partial, records, tmp_path):
     assert "Class 0 is 'blue' in the run" in fault(logdir=partial, **patterns)
 
 
+def test_a_shipped_recipe_that_a_new_release_changed_leaves_an_older_run_as_it_was(mlp, tmp_path, monkeypatch):
+    monkeypatch.setattr("settings.recipes._RECIPES", tmp_path)
+    recipe, logdir = tmp_path / "ours.flags", tmp_path / "run"
+    recipe.write_text("".join(f"--{name}={value}\n" for name, value in mlp.items()))
+    evenstep(logdir=logdir, recipe="ours", stop_at=1)
+    newer_keys = ("recipe_release", "fake_data", "profile_steps")
+    (logdir / "config.json").write_text(json.dumps({k: v for k, v in config(logdir).items() if k not in newer_keys}))
+    recipe.write_text(recipe.read_text() + "--zero_head\n--initial_lr=0.5\n")
+    evenstep(logdir=logdir, stop_at=2)
+    assert "Finished at step 6" in evenstep(logdir=logdir, recipe="ours").out
+    assert (config(logdir)["zero_head"], config(logdir)["initial_lr"]) == (False, 0.01)
+
+
 def test_a_repeated_recipe_yields_to_the_run_but_an_edited_one_counts(mlp, tmp_path):
     recipe = tmp_path / "mine.flags"
     recipe.write_text("".join(f"--{name}={value}\n" for name, value in mlp.items()))

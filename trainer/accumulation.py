@@ -38,12 +38,14 @@ class Accumulator:
         self._micro_batch_size = settings.micro_batch_size
         self._traced = tf.function(self._micro_step, autograph=False, jit_compile=jit_compile or None)
         self._statistics = state.statistics
+        # A function within a function lengthens the start. It pays if it is compiled, or traced once for many uses.
+        self._is_inlined = settings.debug or (cluster.replicas == 1 and not jit_compile)
 
     def __call__(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
         """The sums over the whole global batch, and the task's values for this replica's examples."""
         count = batch["labels"].shape[0] // self._micro_batch_size
         if count == 1:
-            micro_step = self._micro_step if tf.executing_eagerly() else self._traced
+            micro_step = self._micro_step if self._is_inlined else self._traced
             result = micro_step(batch, loss_scale, reported)
         else:
             result = self._accumulate(batch, count, loss_scale, reported)

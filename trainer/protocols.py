@@ -76,15 +76,17 @@ class ValidationFeed(Feed, Protocol):
         """`steps` batches for each device, with a `mask` that is false for padding, and the images' `fingerprints`."""
 
 
+GoOn = Callable[[], bool]  # Asked before each batch.
+OnBadRecords = Callable[[Feed, np.ndarray], None]
+
+
 class Scorer(Protocol):
     """Scores that are no means over examples, such as those of retrieval."""
 
     @property
     def steps(self) -> int: ...
 
-    def run(
-        self, go_on: Callable[[], bool], on_bad_records: Callable[[Feed, np.ndarray], None]
-    ) -> dict[str, float] | None: ...
+    def run(self, go_on: GoOn, on_bad_records: OnBadRecords) -> dict[str, float] | None: ...
 
 
 def take_bad_records(batch: Batch, strategy: tf.distribute.Strategy) -> tuple[Batch, tf.Tensor]:

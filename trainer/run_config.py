@@ -27,6 +27,7 @@ class RunConfig:
     training_digest: str
     recipe_values: Values  # As the recipe had them, to tell later whether it was edited.
     changes: list[Values]  # Each with `step`, `setting`, `old` and `new`.
+    recipe_release: str = VERSION  # The release that read `recipe_values`.
 
 
 def write_config(logdir: str, config: RunConfig) -> None:
@@ -74,6 +75,7 @@ def _from_document(document: dict[str, Any]) -> RunConfig:
         str(document["training_digest"]),
         {name: tuple(value) if isinstance(value, list) else value for name, value in document["recipe_values"].items()},
         list(document["changes"]),
+        str(document.get("recipe_release", "0.1.0")),
     )
 
 

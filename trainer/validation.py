@@ -1,16 +1,15 @@
 """Scores the model on every validation example exactly once."""
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from settings.train import TrainSettings
 from trainer.averaging import Average
 from trainer.cluster import Cluster
-from trainer.failures import explained
-from trainer.protocols import Batch, Feed, Scorer, Task, ValidationFeed, take_bad_records
+from trainer.passes import Passes
+from trainer.protocols import Batch, GoOn, OnBadRecords, Scorer, Task, ValidationFeed
 
 PREFIX = "validation/"
 AVERAGED = "ema"
@@ -31,12 +30,11 @@ class Validator:
         self._average = average
         self._feeds = feeds
         self._scorers = scorers
-        self._datasets: dict[str, tf.distribute.DistributedDataset] = {}
-        self._replica_sums, self._batch_sums = self._sum_on_replica, self._sum_batch
+        self._passes = Passes(cluster.strategy, feeds, self._sum_batch, is_eager=settings.debug)
+        self._replica_sums = self._sum_on_replica
         if not settings.debug:
             jit_compile = cluster.compiles(settings.jit_compile) or None
             self._replica_sums = tf.function(self._sum_on_replica, autograph=False, jit_compile=jit_compile)
-            self._batch_sums = tf.function(self._sum_batch, autograph=False)
 
     @property
     def steps(self) -> int:
@@ -44,9 +42,7 @@ class Validator:
             2 if self._average else 1
         )
 
-    def run(
-        self, go_on: Callable[[], bool], on_bad_records: Callable[[Feed, np.ndarray], None]
-    ) -> dict[str, float] | None:
+    def run(self, go_on: GoOn, on_bad_records: OnBadRecords) -> dict[str, float] | None:
         """The scores by tag, or None if `go_on`, which is asked before each batch, says to stop."""
         scores = self._score(PREFIX, go_on, on_bad_records)
         if scores is None or not self._average:
@@ -55,22 +51,15 @@ class Validator:
             averaged = self._score(f"{PREFIX}{AVERAGED}/", go_on, on_bad_records)
         return averaged and scores | averaged
 
-    def _score(
-        self, top: str, go_on: Callable[[], bool], on_bad_records: Callable[[Feed, np.ndarray], None]
-    ) -> dict[str, float] | None:
+    def _score(self, top: str, go_on: GoOn, on_bad_records: OnBadRecords) -> dict[str, float] | None:
         scores: dict[str, float] = {}
-        for name, feed in self._feeds.items():
+        for name in self._feeds:
+            if (parts := self._passes.over(name, go_on, on_bad_records)) is None:
+                return None
             # Python's floats count exactly; float32 would not.
             totals: dict[str, float] = collections.defaultdict(float)
-            batches = self._batches(name)
-            for step in range(feed.steps):
-                if not go_on():
-                    return None
-                with explained(feed, step, 1):
-                    sums, bad_records = self._batch_sums(batches, name)
-                on_bad_records(feed, bad_records.numpy())
-                for tag, total in sums.items():
-                    totals[tag] += float(total)
+            for tag, total in (item for sums in parts for item in sums.items()):
+                totals[tag] += float(total)
             examples, prefix = round(totals.pop("examples", 0)), f"{top}{name}/" if name else top
             scores[f"{prefix}examples"] = examples
             scores |= {prefix + tag: total / examples for tag, total in totals.items() if examples}
@@ -80,18 +69,10 @@ class Validator:
             scores |= {top + name: value for name, value in more.items()}
         return scores
 
-    def _batches(self, name: str) -> tf.distribute.DistributedIterator:
-        if name not in self._datasets:
-            self._datasets[name] = self._cluster.strategy.distribute_datasets_from_function(self._feeds[name].batches)
-        return iter(self._datasets[name])
-
-    def _sum_batch(
-        self, batches: tf.distribute.DistributedIterator, set_name: str
-    ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    def _sum_batch(self, batch: Batch, set_name: str) -> dict[str, tf.Tensor]:
         strategy = self._cluster.strategy
-        batch, bad_records = take_bad_records(next(batches), strategy)
         sums = strategy.run(lambda own: self._replica_sums(own, set_name), args=(batch,))
-        return {name: strategy.reduce("SUM", sums[name], axis=None) for name in sorted(sums)}, bad_records
+        return {name: strategy.reduce("SUM", sums[name], axis=None) for name in sorted(sums)}
 
     def _sum_on_replica(self, batch: Batch, set_name: str) -> dict[str, tf.Tensor]:
         values = self._task.validation_values(*self._feeds[set_name].finish(batch))

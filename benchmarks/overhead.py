@@ -1,0 +1,39 @@
+"""What input, summaries and saving add to a bare step of ResNet-50."""
+
+import argparse
+import dataclasses
+import statistics
+import tempfile
+from pathlib import Path
+
+from benchmarks import contenders, machine
+from benchmarks.racing import race, ratios, with_spread
+from benchmarks.workloads import WORKLOADS
+from settings.train import TrainSettings
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=Path, required=True, help="Class folders of JPEGs of ImageNet's size.")
+    parser.add_argument("--rounds", type=int, default=40)
+    options = parser.parse_args()
+    workload = machine.sized_for_it(dataclasses.replace(WORKLOADS["resnet50"], steps_per_turn=1))
+    steps = workload.steps_per_turn
+    with tempfile.TemporaryDirectory() as folder:
+        job = contenders.prepare_job(workload, options.photos, Path(folder, "job"))
+        bare, whole, saving = (
+            contenders.bare_step(job),
+            contenders.evenstep(job),
+            contenders.evenstep(job, "evenstep, saving at each turn", [f"--save_interval={steps}"]),
+        )
+        seconds = {name: timing.seconds for name, timing in race([bare, whole, saving], options.rounds).items()}
+    added = [ratio - 1 for ratio in ratios(seconds[whole.name], seconds[bare.name])]
+    save = statistics.median(a - b for a, b in zip(seconds[saving.name], seconds[whole.name], strict=True))
+    step, interval = statistics.median(seconds[bare.name]) / steps, TrainSettings.save_interval
+    print(f"{machine.describe_machine()}. Medians of {options.rounds} rounds, with their quartiles.")
+    print(f"A bare step takes {step:.3f} s. Input and a report each turn of {steps} add {with_spread(added, '.1%')}.")
+    print(f"A save takes {save:.2f} s, which is {save / (interval * step):.2%} at every {interval:,} steps.")
+
+
+if __name__ == "__main__":
+    main()
