@@ -15,7 +15,7 @@ from settings.train import TrainSettings
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", type=Path, required=True, help="Class folders of JPEGs of ImageNet's size.")
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=30)
     options = parser.parse_args()
     workload = machine.sized_for_it(dataclasses.replace(WORKLOADS["resnet50"], steps_per_turn=1))
     steps = workload.steps_per_turn

@@ -12,12 +12,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # Ours, the peers', and Model Garden's.
 _STEP_DONE = re.compile(r"step \d|train \| step: +\d+ \| steps/sec")
 _PARAMETERS = re.compile(r"^parameters (\d+)|([\d,]+) parameters")
+_STARTED_AT_ONCE = 2  # A start is not timed, and mostly keeps one core busy.
 _CHOICES = ("TF_ENABLE_ONEDNN_OPTS", "TF_CONFIG", "GLIBC_TUNABLES", "TF_USE_LEGACY_KERAS")
 
 
@@ -81,12 +83,18 @@ class Runner:
 
 def race(contenders: Sequence[Contender], rounds: int) -> dict[str, Timing]:
     with contextlib.ExitStack() as stack:
-        runners = {}
-        for contender in contenders:
+
+        def warmed_up(contender: Contender) -> Runner:
             print(f"Starting {contender.name}", file=sys.stderr)
-            runners[contender.name] = runner = stack.enter_context(contextlib.closing(Runner(contender)))
+            runner = stack.enter_context(contextlib.closing(Runner(contender)))
             runner.turn()  # Start-up and compilation.
             runner.turn()  # What the first report sets up, and memory that is still growing.
+            return runner
+
+        with ThreadPoolExecutor(_STARTED_AT_ONCE) as pool:
+            runners = {
+                each.name: runner for each, runner in zip(contenders, pool.map(warmed_up, contenders), strict=True)
+            }
         seconds: dict[str, list[float]] = {name: [] for name in runners}
         for name in alternating(list(runners), rounds):
             seconds[name].append(runners[name].turn())

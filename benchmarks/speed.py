@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, required=True, help="Class folders of JPEGs of ImageNet's size.")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--peers", nargs="*", choices=_PEERS, default=_PEERS)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--torch_python", default=sys.executable, help="An interpreter with torch, NumPy and Pillow.")
     options = parser.parse_args()
     if "pytorch" in options.peers and subprocess.call(

@@ -95,19 +95,18 @@ class Plan:
         return largest if is_whole else min(largest, self.settings.validation_examples)
 
     def validation_feeds(self, limit: int, replicas: int) -> dict[str, ValidationFeed]:
-        batch_size, masks = replicas * self.settings.micro_batch_size, self.settings.max_bad_records > 0
-        return {
-            name: ValidationFeed(records, self.pp_eval, limit, batch_size, masks)
-            for name, records in self.data.validations.items()
-        }
+        return {name: self._scored_feed(each, limit, replicas) for name, each in self.data.validations.items()}
 
     def retrieval_feeds(self, limit: int, replicas: int) -> dict[str, ValidationFeed]:
         """The index is always whole, or scores would not compare."""
-        sizing = (replicas * self.settings.micro_batch_size, self.settings.max_bad_records > 0)
         return {
-            role: ValidationFeed(records, self.pp_eval, limit if role == "query" else len(records), *sizing)
+            role: self._scored_feed(records, limit if role == "query" else len(records), replicas)
             for role, records in self.data.retrieval.items()
         }
+
+    def _scored_feed(self, records: RecordSet, limit: int, replicas: int) -> ValidationFeed:
+        batch_size = replicas * self.settings.micro_batch_size
+        return ValidationFeed(records, self.pp_eval, limit, batch_size, self.settings.max_bad_records > 0)
 
     def best_by(self) -> tuple[str, str] | None:
         """The score that picks the best weights, and a digest of what it is measured on."""

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -37,7 +38,7 @@ class OpenedData:
         """The sets whose labels are the model's classes."""
         return {title: records for title, records in self.by_title.items() if title not in self.retrieval}
 
-    @property
+    @functools.cached_property
     def flawed(self) -> set[str]:
         """The keys of the records that indexing found unusable."""
         return {records.key_of(number) for records in self.by_title.values() for number in records.flaws}

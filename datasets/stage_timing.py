@@ -14,6 +14,7 @@ from datasets.training_feed import TrainingFeed
 
 _MOST_SAMPLES, _MOST_SAMPLE_BYTES = 128, 2**28
 _READ_CHUNK, _CHUNK = 64, 8
+_MANY_BURSTS, _LONGEST_START = 6, 5.0
 _Work = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
@@ -24,18 +25,23 @@ class Reading:
 
 
 def time_reading(feed: TrainingFeed, host: tf.distribute.InputContext, seconds: float) -> Reading:
-    """Records come in bursts, so it counts whole bursts and starts the clock before the first."""
+    """Records come in bursts, some of them fetched ahead. Unless there are many, the wait for the first counts too."""
     chunks = iter(feed.encoded_images(host).batch(_READ_CHUNK).with_options(plain_options()))
     chunks_per_burst = -(-feed.burst // host.num_input_pipelines // _READ_CHUNK)
     samples: list[bytes] = []
-    count, started = 0, time.perf_counter()
-    while time.perf_counter() - started < seconds or not count:
+    marks = [time.perf_counter()]
+    while marks[-1] - marks[0] < 2 * seconds + _LONGEST_START and not _is_enough(marks, seconds):
         for _ in range(chunks_per_burst):
             chunk = next(chunks)
             if len(samples) < _MOST_SAMPLES:
                 samples.extend(chunk.numpy())
-        count += chunks_per_burst * _READ_CHUNK
-    return Reading(count / (time.perf_counter() - started), samples)
+        marks.append(time.perf_counter())
+    marks = marks[1:] if len(marks) > _MANY_BURSTS else marks
+    return Reading((len(marks) - 1) * chunks_per_burst * _READ_CHUNK / (marks[-1] - marks[0]), samples)
+
+
+def _is_enough(marks: Sequence[float], seconds: float) -> bool:
+    return len(marks) > _MANY_BURSTS and marks[-1] - marks[1] >= seconds
 
 
 def usable(samples: Sequence[bytes], preprocessing: Preprocessing) -> list[bytes]:

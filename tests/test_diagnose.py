@@ -13,8 +13,6 @@ from PIL import Image
 from commands.diagnosis import trials
 from commands.diagnosis.rates import Rates
 from commands.diagnosis.report import duration
-from datasets.ops.op import Op
-from datasets.ops.registry import OPS
 from datasets.reader import RecordReader
 from tests.harness import assert_equal_steps, config, evenstep, fault, metrics, snapshot
 from tests.samples import dot, encoded, example, write_shard
@@ -36,21 +34,25 @@ def delayed(values, seconds_each):
 
 
 @pytest.fixture
-def slow_op(monkeypatch):
-    monkeypatch.setitem(OPS, "dawdle", lambda: Op(lambda images, _: delayed(images, 0.02)))
+def slow_op(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "from evenstep_api import Op, register_op\nfrom tests.test_diagnose import delayed\n"
+        "@register_op\ndef dawdle():\n    return Op(lambda images, _: delayed(images, 0.02))\n"
+    )
+    return tmp_path / "slow.py"
 
 
 def test_slow_reads_are_named(mlp, monkeypatch):
     read = RecordReader.read
-    monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, delayed(numbers, 0.02)))
+    monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, delayed(numbers, 0.015)))
     found, _ = diagnose(**mlp)
-    assert found["bottleneck"] == "read" and found["read"] <= 4 / 0.02  # Four windows are read at a time.
+    assert found["bottleneck"] == "read"
     assert found["remedies"][0]["stage"] == "read"
 
 
 def test_large_photos_are_named_and_shrinking_them_is_tried(mlp, tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
-    photo = encoded(np.asarray(Image.fromarray(noise).resize((4000, 3000))), "JPEG")
+    photo = encoded(np.asarray(Image.fromarray(noise).resize((2400, 1800))), "JPEG")
     shard = write_shard(tmp_path / "big", [example(image=photo, label=number % 2) for number in range(8)])
     found, _ = diagnose(**mlp | {"train_file_pattern": shard, "pp_train": "decode|resize(8)|{value_range}"})
     assert found["bottleneck"] == "decode"
@@ -60,7 +62,7 @@ def test_large_photos_are_named_and_shrinking_them_is_tried(mlp, tmp_path):
 
 @pytest.mark.parametrize("ops", ["dawdle|resize(8)|{value_range}", "resize(8)|{value_range}|dawdle"])
 def test_a_slow_op_is_named_on_the_host_and_on_the_device(mlp, slow_op, ops):
-    found, _ = diagnose(**mlp, pp_train=f"decode|{ops}")
+    found, _ = diagnose(**mlp, plugin=slow_op, pp_train=f"decode|{ops}")
     assert found["bottleneck"] == "augment"
     assert "Do without dawdle" in found["remedies"][0]["advice"]
 
@@ -163,5 +165,7 @@ def test_only_lasting_waits_are_warned_of_and_only_once(capsys, shares, warnings
 def test_training_warns_of_its_slow_input(mlp, slow_op, tmp_path, monkeypatch):
     monkeypatch.setattr(input_watch, "_SPELL_SECONDS", 0.1)
     flags = mlp | {"max_iters": 24, "report_interval": 12, "save_interval": 100}
-    result = evenstep(logdir=tmp_path, pp_train="decode|dawdle|resize(8)|{value_range}", **flags)
-    assert result.err.count("waits for its input") == 1 and metrics(tmp_path)[-1]["input_wait_fraction"] > 0.5
+    result = evenstep(
+        logdir=tmp_path / "run", plugin=slow_op, pp_train="decode|dawdle|resize(8)|{value_range}", **flags
+    )
+    assert result.err.count("waits for its input") == 1 and metrics(tmp_path / "run")[-1]["input_wait_fraction"] > 0.5

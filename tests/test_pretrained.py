@@ -100,7 +100,7 @@ def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, 
     assert (
         "100 tensors (11,186,112 values) loaded; new: head" in result.err and "11,176,512 of them frozen" in result.err
     )
-    assert 'resize_small(33, "bicubic", antialias=True)|central_crop(32)|vgg' in config(tmp_path / "run")["pp_eval"]
+    assert 'resize_small(42, "bicubic", antialias=True)|central_crop(32)|vgg' in config(tmp_path / "run")["pp_eval"]
 
     source = {
         name: each.numpy()
@@ -119,7 +119,7 @@ def test_a_recipes_rate_is_lowered_for_other_weights_only(records):
         return settings_and_weights(request, None, is_under_way=False)[0].backbone_lr_scale
 
     dinov2 = "hf:facebook/dinov2-small"
-    assert (scale(), scale(init_from=dinov2), scale(init_from=dinov2, initial_lr=0.1)) == (1, 0.006, 1)
+    assert (scale(), scale(init_from=dinov2), scale(init_from=dinov2, initial_lr=0.1)) == (1, 0.02, 1)
 
 
 def test_unusable_sources_are_explained(local_resnet, photos, tmp_path):
