@@ -16,10 +16,12 @@ def load_tensorflow() -> None:
     if "tensorflow" in sys.modules:
         return
     prefer_onednn(os.environ, platform.machine(), _processor_features())
+    # TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds.
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
-    with hidden_stderr() if quiet else contextlib.nullcontext(), _without_keras_3():
+    with hidden_stderr() if quiet else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()  # Probing for CUDA complains too.
@@ -32,18 +34,6 @@ def load_tensorflow() -> None:
 def collect_garbage_seldom() -> None:
     """Importing and tracing make millions of objects that stay, and each full collection would walk through them."""
     gc.set_threshold(200_000, 20, 20)
-
-
-@contextlib.contextmanager
-def _without_keras_3() -> Iterator[None]:
-    """TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds."""
-    is_chosen = "TF_USE_LEGACY_KERAS" in os.environ
-    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-    try:
-        yield
-    finally:
-        if not is_chosen:
-            del os.environ["TF_USE_LEGACY_KERAS"]
 
 
 def prefer_onednn(environment: MutableMapping[str, str], machine: str, features: set[str]) -> None:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from base import storage
 from base.console import counted, progress_bar
-from base.faults import Fault
+from base.faults import Fault, FlagFault
 from commands.requested import run_to_inspect, settings_and_weights
 from datasets.checking import contact_sheet, report
 from datasets.checking.inspection import inspect
@@ -25,6 +25,8 @@ def run(asked: CheckRequest) -> None:
         contact_sheet.check_path(own.output)
     run = run_to_inspect(request)
     settings, _ = settings_and_weights(request, run, is_under_way=True)
+    if not (settings.train_file_pattern or settings.dataset):
+        raise FlagFault("--fake_data has nothing to check. Name the real data with --train_file_pattern or --dataset.")
     pp_train, pp_eval = preprocessing_pair(settings)
     data = open_run_data(settings, Indexer(settings.cache_records))
     for preprocessing in (pp_train, pp_eval):

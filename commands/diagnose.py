@@ -20,11 +20,12 @@ def run(request: DiagnoseRequest) -> None:
             steps_taken = max(checkpoints.saved_steps(training.typed.get("logdir", "")), default=0) if earlier else 0
             plan = plan_after(earlier, steps_taken, training, cluster, logdir_is_shared=False)
             hardware.configure(cluster, plan.settings, plan.data.reads_local_files)
+        cluster.require_agreement(plan.shared_facts())
         state, loaded = plan.new_state(cluster)
         unnamed = dataclasses.replace(plan.config, settings=dataclasses.replace(plan.settings, logdir=""))
         say_summary(plan if earlier else dataclasses.replace(plan, config=unnamed), cluster, state, loaded)
         measured = measure(plan, cluster, state, seconds)
     if cluster.is_chief:
         remedies = find_remedies(plan, cluster, measured, seconds / 3)
-        steps_left = plan.settings.max_iters - steps_taken or plan.settings.max_iters
+        steps_left = max(plan.settings.max_iters - steps_taken, 0) or plan.settings.max_iters
         print(report(measured.rates, remedies, steps_left, plan.settings.batch_size))

@@ -24,9 +24,9 @@ class Reading:
     samples: list[bytes]  # The first encoded images.
 
 
-def time_reading(feed: TrainingFeed, host: tf.distribute.InputContext, seconds: float) -> Reading:
+def time_reading(feed: TrainingFeed, first_step: int, host: tf.distribute.InputContext, seconds: float) -> Reading:
     """Records come in bursts, some of them fetched ahead. Unless there are many, the wait for the first counts too."""
-    chunks = iter(feed.encoded_images(host).batch(_READ_CHUNK).with_options(plain_options()))
+    chunks = iter(feed.encoded_images(first_step, host).batch(_READ_CHUNK).with_options(plain_options()))
     chunks_per_burst = -(-feed.burst // host.num_input_pipelines // _READ_CHUNK)
     samples: list[bytes] = []
     marks = [time.perf_counter()]
@@ -46,9 +46,13 @@ def _is_enough(marks: Sequence[float], seconds: float) -> bool:
 
 def usable(samples: Sequence[bytes], preprocessing: Preprocessing) -> list[bytes]:
     """Those that can be preprocessed, as many as fit in memory once decoded."""
-    sizes = _mapped(_seeded(samples), lambda encoded, seed: (encoded, tf.size(preprocessing.decode(encoded, seed))))
+
+    def tried(encoded: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        decoded = preprocessing.decode(encoded, seed)
+        return encoded, tf.size(decoded), preprocessing.augment(decoded, seed)
+
     kept, room = [], _MOST_SAMPLE_BYTES
-    for encoded, size in sizes.ignore_errors().as_numpy_iterator():
+    for encoded, size, _ in _mapped(_seeded(samples), tried).ignore_errors().as_numpy_iterator():
         kept.append(encoded)
         if (room := room - int(size)) < 0:
             break

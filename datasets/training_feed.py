@@ -48,9 +48,9 @@ class TrainingFeed(Feed):
         return endless(self._device_batches(records, self._batch_size, host))
 
     @as_written
-    def encoded_images(self, host: tf.distribute.InputContext) -> tf.data.Dataset:
-        """Reading alone, as `batches` does it from the first step."""
-        records = self._own_records(self._windows(0), self._parallel_windows, self._batch_size, host)
+    def encoded_images(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
+        """Reading alone, as `batches` does it."""
+        records = self._own_records(self._windows(first_step), self._parallel_windows, self._batch_size, host)
         images = records.map(lambda record, number, *_: self._reader.parse(record, number)[0])
         return images.ignore_errors() if self._masks_bad_records else images
 

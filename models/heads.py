@@ -64,7 +64,7 @@ def _over_column_norms(rows: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, C
 
     Dividing afterwards spares a copy of it, and the automatic gradient would make four more.
     """
-    scales = 1 / tf.maximum(tf.math.reduce_euclidean_norm(matrix, axis=0), 1e-6)
+    scales = 1 / tf.maximum(_column_norms(matrix), 1e-6)
     products = tf.matmul(rows, matrix) * scales
     across_columns = _compiled_across_columns if pays_to_fuse(matrix) else _across_columns
 
@@ -74,6 +74,13 @@ def _over_column_norms(rows: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, C
         return tf.matmul(scaled, matrix, transpose_b=True), across_columns(rows, scaled, matrix, lengthening)
 
     return products, gradients
+
+
+def _column_norms(matrix: tf.Tensor) -> tf.Tensor:
+    """The op that needs no squared copy has no XLA kernel. XLA avoids the copy by itself."""
+    if pays_to_fuse(matrix):
+        return tf.math.reduce_euclidean_norm(matrix, axis=0)
+    return tf.sqrt(tf.reduce_sum(tf.square(matrix), axis=0))
 
 
 def _across_columns(rows: tf.Tensor, upstream: tf.Tensor, matrix: tf.Tensor, lengthening: tf.Tensor) -> tf.Tensor:

@@ -47,7 +47,7 @@ def test_slow_reads_are_named(mlp, monkeypatch):
     monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, delayed(numbers, 0.015)))
     found, _ = diagnose(**mlp)
     assert found["bottleneck"] == "read"
-    assert found["remedies"][0]["stage"] == "read"
+    assert found["remedies"][0]["stage"] == "read" and found["together"] <= found["read"]
 
 
 def test_large_photos_are_named_and_shrinking_them_is_tried(mlp, tmp_path):
@@ -90,6 +90,22 @@ def test_a_bad_image_is_named_or_masked(mlp, tmp_path):
     assert diagnose(**flags, max_bad_records=1)[0]["together"] > 0
 
 
+def test_a_bad_image_is_named_wherever_the_timing_meets_it(mlp, tmp_path):
+    sound = example(image=dot(), label=0)
+    shard = write_shard(tmp_path / "s", [sound] * 600 + [example(image=dot()[:45], label=1)])
+    message = fault("diagnose", seconds_per_stage=1, **mlp | {"train_file_pattern": shard})
+    assert "record 600" in message and "Restore that shard" in message
+
+
+def test_an_op_that_fails_on_every_image_is_named(mlp, tmp_path):
+    (tmp_path / "broken.py").write_text(
+        "import tensorflow as tf\nfrom evenstep_api import Op, register_op\n@register_op\ndef broken():\n"
+        "    return Op(lambda images, _: tf.gather(images, tf.shape(images)[:1] + 9))\n"
+    )
+    ops = "decode|resize(8)|broken|{value_range}"
+    assert "no better" in fault("diagnose", seconds_per_stage=0.01, plugin=tmp_path / "broken.py", pp_train=ops, **mlp)
+
+
 def test_gains_follow_how_the_stages_share_the_machine():
     rates = {"read": 1000, "decode": 100, "augment_on_host": 100, "augment_on_device": math.inf, "model": 200}
     on_cpu, on_gpu = (Rates(**rates, together=40, shares_cores=shares) for shares in (True, False))
@@ -118,6 +134,7 @@ def test_fake_data_needs_no_data_and_takes_equal_steps(mlp, tmp_path):
     flags = mlp | {"train_file_pattern": None, "dataset": "imagenet2012", "max_iters": 3, "micro_batch_size": 4}
     for devices in (1, 2):
         result = evenstep("--fake_data", logdir=tmp_path / str(devices), num_devices=devices, mixup_alpha=0.2, **flags)
+    assert "nothing to check" in fault("check", "--fake_data")
     assert "FAKE" in result.err and config(tmp_path / "1")["num_classes"] == 1000
     assert_equal_steps(tmp_path / "2", tmp_path / "1")
     found, _ = diagnose("--fake_data", **flags)

@@ -98,13 +98,12 @@ def random_box(width: int, height: int) -> tuple[float, float, float, float]:
 
 def batches(job: Job, device: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     loading = {"num_workers": min(16, len(os.sched_getaffinity(0))), "pin_memory": device == "cuda"}
-    loader = torch.utils.data.DataLoader(
-        Photos(job), job.workload.batch_size, shuffle=True, drop_last=True, persistent_workers=True, **loading
-    )
-    while True:
-        for images, labels in loader:
-            pixels = images.to(device, non_blocking=True).permute(0, 3, 1, 2)  # Which makes it channels_last.
-            yield pixels.float() / 127.5 - 1, labels.to(device, non_blocking=True)
+    photos = Photos(job)
+    # One endless epoch, or the loader would run dry far more often than on a set of real size.
+    sampler = torch.utils.data.RandomSampler(photos, replacement=True, num_samples=10**9)
+    for images, labels in torch.utils.data.DataLoader(photos, job.workload.batch_size, sampler=sampler, **loading):
+        pixels = images.to(device, non_blocking=True).permute(0, 3, 1, 2)  # Which makes it channels_last.
+        yield pixels.float() / 127.5 - 1, labels.to(device, non_blocking=True)
 
 
 def main() -> None:

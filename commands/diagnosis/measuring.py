@@ -1,9 +1,11 @@
 """Times each stage of a planned run alone, and then all of them together."""
 
+import contextlib
 import dataclasses
 import math
+import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
@@ -23,6 +25,7 @@ from trainer.step_timing import StepTimer
 
 _ENOUGH_IMAGES_ON_CPU = 64
 _NEGLIGIBLE_SHARE = 0.2
+_MOST_IMAGES_TIMED = 10**6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,14 +38,23 @@ def measure(plan: Plan, cluster: Cluster, state: TrainState, seconds: float) -> 
     """`seconds` is for each timing."""
     plan = _with_short_steps(plan, cluster)
     feed = plan.training_feed()
-    with explained(feed, 0, 1):
-        if isinstance(feed, TrainingFeed):
-            on_host, samples = _time_input(plan, cluster, feed, seconds)
-        else:
-            on_host, samples = [math.inf] * 3, []
-        on_device = _time_steps(plan, cluster, state, feed, seconds)
-    read, decode, augment = on_host
-    return Measurements(Rates(read, decode, augment, *on_device, cluster.device_type == "CPU"), samples)
+    if isinstance(feed, TrainingFeed):
+        (read, decode, augment), samples = _time_input(plan, cluster, feed, seconds)
+    else:
+        (read, decode, augment), samples = [math.inf] * 3, []
+    with _from_anywhere(plan, feed) as first_step:
+        finishing, model, together = _time_steps(plan, cluster, state, feed, first_step, seconds)
+    together = min(together, read)  # A short timing can live on the records that were fetched ahead.
+    return Measurements(Rates(read, decode, augment, finishing, model, together, cluster.device_type == "CPU"), samples)
+
+
+@contextlib.contextmanager
+def _from_anywhere(plan: Plan, feed: TrainingFeed | FakeFeed) -> Iterator[int]:
+    """A step to start a timing at. The records of a timing before it would come from the system's cache."""
+    images = min(2 * len(plan.train), _MOST_IMAGES_TIMED) if plan.train else 0
+    first_step = random.randrange(plan.settings.max_iters)
+    with explained(feed, first_step, 1 + images // plan.settings.batch_size * plan.settings.augment_repeats):
+        yield first_step
 
 
 def _with_short_steps(plan: Plan, cluster: Cluster) -> Plan:
@@ -60,28 +72,33 @@ def _with_short_steps(plan: Plan, cluster: Cluster) -> Plan:
 def _time_input(plan: Plan, cluster: Cluster, feed: TrainingFeed, seconds: float) -> tuple[list[float], list[bytes]]:
     """On this host, which stands for each."""
     say("Timing the input's stages.")
-    reading = stage_timing.time_reading(feed, tf.distribute.InputContext(cluster.hosts, 0, cluster.replicas), seconds)
+    with _from_anywhere(plan, feed) as first_step:
+        host = tf.distribute.InputContext(cluster.hosts, 0, cluster.replicas)
+        reading = stage_timing.time_reading(feed, first_step, host, seconds)
     samples = stage_timing.usable(reading.samples, plan.pp_train)
     if not samples:
-        raise Fault(f"{feed.find_bad_record(0, 1)}, and the records after it are no better. `check` lists them.")
+        culprit = feed.find_bad_record(first_step, 1)
+        raise Fault(f"{culprit}, and the records after it are no better. `check` lists them.")
     decode = stage_timing.decoding_rate(samples, plan.pp_train, seconds)
     augment = stage_timing.augmenting_rate(samples, plan.pp_train, seconds)
     return [cluster.hosts * rate for rate in (reading.rate, decode, augment)], samples
 
 
 def _time_steps(
-    plan: Plan, cluster: Cluster, state: TrainState, feed: TrainingFeed | FakeFeed, seconds: float
+    plan: Plan, cluster: Cluster, state: TrainState, feed: TrainingFeed | FakeFeed, first_step: int, seconds: float
 ) -> tuple[float, float, float]:
     """The rates of the device's part of preprocessing, of the model, and of everything together."""
     settings, distribute = plan.settings, cluster.strategy.distribute_datasets_from_function
 
     def first_batch(host: tf.distribute.InputContext) -> tf.data.Dataset:
-        return endless(feed.batches(0, host).take(cluster.replicas // cluster.hosts).cache().repeat())
+        return endless(feed.batches(first_step, host).take(cluster.replicas // cluster.hosts).cache().repeat())
 
     say("Timing the model, alone and then with its input.")
     repeated, timer = iter(distribute(first_batch)), StepTimer(cluster, state, feed, settings)
     model = timer.rate(repeated, seconds)
-    together = timer.rate(iter(distribute(lambda host: feed.batches(0, host))), 2 * seconds)
+    together = timer.rate(iter(distribute(lambda host: feed.batches(first_step, host))), 2 * seconds)
+    if cluster.device_type == "TPU":  # Outside a step, its part of preprocessing would run on the host.
+        return math.inf, model, together
     micro_batch = {
         key: cluster.first_replica(value)[: settings.micro_batch_size]
         for key, value in next(repeated).items()

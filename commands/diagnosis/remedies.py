@@ -64,9 +64,7 @@ def _for_reading(plan: Plan, measured: Measurements) -> Iterator[Remedy]:
     else:
         record_bytes = float(plan.train.sizes.mean())
         now, needed = (rate * record_bytes / 1e6 for rate in (rates.read, rates.read * rates.gain_if(read=math.inf)))
-        yield best(
-            f"Copy the records to a faster disk: they come at {now:,.0f} MB/s, and the rest takes {needed:,.0f}."
-        )
+        yield best(f"Copy the records to a disk that gives {needed:,.2f} MB/s; they come at {now:,.2f}.")
         if plan.settings.shuffle_block == 1:
             yield best("On a hard disk or a network mount, add --shuffle_block=32, which reads longer pieces.")
     image_share = sum(map(len, measured.samples)) / len(measured.samples) / float(plan.train.sizes.mean())
