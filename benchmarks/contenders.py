@@ -47,6 +47,10 @@ def bare_step(job: Job) -> Contender:
     return Contender("evenstep's bare step", [sys.executable, "-m", "benchmarks.bare_step", *job.arguments()])
 
 
+def bare_input(job: Job) -> Contender:
+    return Contender("evenstep's input", [sys.executable, "-m", "benchmarks.bare_input", *job.arguments()])
+
+
 def model_garden(job: Job) -> list[Contender]:
     command = [sys.executable, "-m", "benchmarks.peers.garden", *job.arguments()]
     return [Contender("Model Garden", command), Contender("Model Garden, oneDNN", command, _ONEDNN)]
