@@ -98,7 +98,8 @@ def test_what_is_frozen_has_no_backward_pass_and_no_moving_statistics(freeze, la
     settings = settings_for(task="classify", backbone="convnet", freeze=freeze)
     state = state_for(settings)
     traced = Accumulator(CPU, state, PlainFeed(), settings)._traced.get_concrete_function(BATCH, 1.0, False)
-    assert sum(each.type == "Conv2DBackpropFilter" for each in traced.graph.get_operations()) == layers
+    backward = "\n".join(each.name for each in traced.graph.get_operations() if each.name.startswith("gradient_tape"))
+    assert len(set(re.findall(r"/(conv\d)/", backward))) == layers
     assert len(state.statistics) == 2 * layers
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from commands import train as train_command
+from commands import train_plan
 from datasets import schema
 from main import main
 from models.classifier import Classifier
@@ -118,7 +118,7 @@ def test_a_terminal_gets_a_bar_instead_of_lines(mlp, tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_model(monkeypatch):
-    monkeypatch.setattr(train_command, "build_task", lambda *_: pytest.fail("The model was built."))
+    monkeypatch.setattr(train_plan, "build_task", lambda *_: pytest.fail("The model was built."))
 
 
 @pytest.mark.usefixtures("no_model")
