@@ -83,6 +83,8 @@ class Runner:
 
 def race(contenders: Sequence[Contender], rounds: int) -> dict[str, Timing]:
     with contextlib.ExitStack() as stack:
+        # Dying at once would leave the paused contenders behind for good.
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated.")))
 
         def warmed_up(contender: Contender) -> Runner:
             print(f"Starting {contender.name}", file=sys.stderr)

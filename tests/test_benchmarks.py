@@ -1,5 +1,6 @@
 """The race's method, and that the workloads are what they claim."""
 
+import os
 import sys
 
 import pytest
@@ -32,6 +33,15 @@ def test_contenders_run_only_in_their_own_turns(tmp_path):
 def test_a_contender_that_fails_says_why():
     with pytest.raises(SystemExit, match=r"(?s)broken ended with status 1.*no luck"):
         race([Contender("broken", [sys.executable, "-c", "exit('no luck')"])], rounds=1)
+
+
+def test_a_terminated_race_leaves_no_process_behind(tmp_path):
+    script = "import os, sys; open(sys.argv[1], 'w').write(str(os.getpid())); print('step 1\\nstep 2'); "
+    script += "import time; time.sleep(1); os.kill(int(sys.argv[2]), 15); time.sleep(60)"
+    with pytest.raises(SystemExit, match="Terminated"):
+        race([Contender("a", [sys.executable, "-c", script, tmp_path / "pid", str(os.getpid())])], rounds=1)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
 
 
 def test_the_peers_convnet_is_ours_and_has_the_operations_stated():
