@@ -16,6 +16,7 @@ from datasets.preprocessing import Preprocessing, preprocessing_pair
 from datasets.run_data import RunData, open_run_data
 from datasets.training_feed import TrainingFeed
 from settings.check import CheckRequest
+from settings.data_refs import names_real_data
 from settings.train import TrainSettings
 
 
@@ -25,7 +26,7 @@ def run(asked: CheckRequest) -> None:
         contact_sheet.check_path(own.output)
     run = run_to_inspect(request)
     settings, _ = settings_and_weights(request, run, is_under_way=True)
-    if not (settings.train_file_pattern or settings.dataset):
+    if not names_real_data(settings):
         raise FlagFault("--fake_data has nothing to check. Name the real data with --train_file_pattern or --dataset.")
     pp_train, pp_eval = preprocessing_pair(settings)
     data = open_run_data(settings, Indexer(settings.cache_records))

@@ -14,7 +14,7 @@ from datasets.ops.mixing import Mixing
 from datasets.preprocessing import Preprocessing
 from datasets.run_data import OpenedData, open_run_data
 from datasets.training_feed import endless, finish_for_training
-from settings.data_refs import training_ref, without_scored_sets
+from settings.data_refs import names_real_data, training_ref, without_scored_sets
 from settings.train import TrainSettings
 
 _USUAL_CLASSES, _USUAL_EXAMPLES = 1000, 10_000
@@ -57,8 +57,7 @@ class FakeFeed:
 
 def sized_like_real_data(settings: TrainSettings, indexer: Indexer) -> tuple[OpenedData, int]:
     """No sets, but the classes and the number of examples. TFDS is left alone, since it might need a download."""
-    ref = training_ref(settings)
-    if ref.is_tfds or not (ref.patterns or ref.dataset):
+    if not names_real_data(settings) or training_ref(settings).is_tfds:
         usual = dataclasses.replace(settings, num_classes=settings.num_classes or _USUAL_CLASSES)
         return OpenedData({}, {}, {}, Classes(usual, None, [], ""), []), _USUAL_EXAMPLES
     data = open_run_data(without_scored_sets(settings), indexer)

@@ -32,6 +32,10 @@ class DataRef:
         return bool(self.dataset) and not self.dataset.startswith(BUILTIN_PREFIX)
 
 
+def names_real_data(settings: TrainSettings) -> bool:
+    return bool(settings.train_file_pattern or settings.dataset)
+
+
 def training_ref(settings: TrainSettings) -> DataRef:
     if not settings.dataset:
         return DataRef("train_file_pattern", "training", settings.train_file_pattern)
@@ -67,8 +71,7 @@ def without_scored_sets(settings: TrainSettings) -> TrainSettings:
 
 
 def all_refs(settings: TrainSettings) -> list[DataRef]:
-    has_training = settings.dataset or settings.train_file_pattern
-    return [*([training_ref(settings)] if has_training else []), *scored_refs(settings)]
+    return [*([training_ref(settings)] if names_real_data(settings) else []), *scored_refs(settings)]
 
 
 def extra_refs(entries: tuple[str, ...]) -> dict[str, DataRef]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from base.faults import FlagFault
 from settings.backbone_options import family, options_text, parse_options
-from settings.data_refs import check_dataset_name, extra_refs
+from settings.data_refs import check_dataset_name, extra_refs, names_real_data
 from settings.options import OnResume, Values, options_of
 from settings.train import DEBUG_PRESET, LANDMARK_CLASSES, TrainSettings, profiled_steps
 
@@ -48,7 +48,7 @@ class TrainRequest:
     @property
     def names_training_data(self) -> bool:
         settings = self.for_new_run()
-        return bool(settings.train_file_pattern or settings.dataset or settings.fake_data)
+        return names_real_data(settings) or settings.fake_data
 
     def for_new_run(self, suggested: Values | None = None, required: Values | None = None) -> TrainSettings:
         """Pretrained weights suggest some settings, which yield to all else, and require others."""
