@@ -30,6 +30,8 @@ class Pretrained:
     class_names: Sequence[str] = ()
     names_bind: bool = False  # Other class names mean other classes, and not just other words for them.
     channels: int = 3
+    assumed: Values = dataclasses.field(default_factory=dict)  # Those of `suggested` that the files do not state.
+    revision: str = ""  # The Hub's commit that was read.
 
     @property
     def num_classes(self) -> int:
