@@ -3,6 +3,7 @@
 import io
 import re
 import zipfile
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -39,10 +40,16 @@ def read_big_vision(path: str) -> Pretrained:
     tensors = with_position_grid(renamed(_unstacked(_parameters(path)), _RULES))
     heads = tensors["backbone/encoder0/query/kernel"].shape[1]
     tensors = {name: _without_heads(name, tensor) for name, tensor in tensors.items()}
-    patch = len(tensors["backbone/patches/kernel"])
-    size = patch * len(tensors["backbone/positions"]) if "backbone/positions" in tensors else 224
-    required = vit_settings(tensors, heads, exact_gelu=False, epsilon=1e-6) | {"value_range": "value_range(-1, 1)"}
-    return Pretrained(tensors, required, {"image_size": size, "pp_eval": _EVAL})
+    assumed: dict[str, Any] = {"value_range": "value_range(-1, 1)", "pp_eval": _EVAL}
+    if "head/kernel" in tensors:
+        assumed["loss"] = "softmax"  # big_vision also trains with sigmoids, and the file does not tell.
+    stated = {}
+    if "backbone/positions" in tensors:
+        stated["image_size"] = len(tensors["backbone/patches/kernel"]) * len(tensors["backbone/positions"])
+    else:
+        assumed["image_size"] = 224
+    required = vit_settings(tensors, heads, exact_gelu=False, epsilon=1e-6)
+    return Pretrained(tensors, required, stated | assumed, assumed=assumed, prediction_only=["loss"])
 
 
 def _parameters(path: str) -> Tensors:

@@ -16,9 +16,18 @@ CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "mode
 _WITH_IMAGENET_NAMES = f"{PREFIX}google/vit-base-patch16-224"
 
 
-def fetch(source: str, name: str) -> str:
+def is_on_hub(source: str) -> bool:
+    return source.startswith(PREFIX) and not os.path.exists(source)
+
+
+def commit_of(source: str) -> str:
+    """What the revision stands for now, or for the cache when offline. A branch may move between two downloads."""
+    return Path(fetch(source, CONFIG)).parent.name if is_on_hub(source) else ""  # snapshots/COMMIT/config.json
+
+
+def fetch(source: str, name: str, commit: str = "") -> str:
     """The local path of one file of `hf:OWNER/NAME[@REVISION]`, or of a folder."""
-    if not source.startswith(PREFIX):
+    if not is_on_hub(source):
         if not os.path.isfile(path := os.path.join(source, name)):
             raise Fault(f"{source} has no {name}. {_advice(name)}")
         return path
@@ -29,7 +38,7 @@ def fetch(source: str, name: str) -> str:
         huggingface_hub.utils.disable_progress_bars()
     repository, _, revision = source.removeprefix(PREFIX).partition("@")
     try:
-        return huggingface_hub.hf_hub_download(repository, name, revision=revision or None)
+        return huggingface_hub.hf_hub_download(repository, name, revision=commit or revision or None)
     except Exception as error:  # The hub's client passes on those of its HTTP library, which has changed over time.
         raise Fault(
             f"Cannot get {name} of {source}: {reason(error)}. Check the name and the network; a private model needs "
@@ -37,24 +46,20 @@ def fetch(source: str, name: str) -> str:
         ) from None
 
 
-def read_json(source: str, name: str) -> dict[str, Any]:
-    path = fetch(source, name)
+def read_json(source: str, name: str, commit: str = "") -> dict[str, Any]:
+    path = fetch(source, name, commit)
     try:
         return dict(json.loads(Path(path).read_bytes()))
     except (ValueError, TypeError) as error:
         raise Fault(f"{path} is not a JSON object: {error}. Download it again.") from None
 
 
-def labels_in(config: dict[str, Any]) -> list[str]:
-    by_number = config.get("id2label") or {}
-    return list(config.get("label_names") or [by_number[key] for key in sorted(by_number, key=int)])
-
-
 def imagenet_names(may_download: bool) -> list[str]:
     """timm's files do not name the classes. Words come from another model on the Hub, else WordNet's ids from TFDS."""
     if may_download:
         with contextlib.suppress(Fault):
-            return labels_in(read_json(_WITH_IMAGENET_NAMES, CONFIG))
+            words = read_json(_WITH_IMAGENET_NAMES, CONFIG)["id2label"]
+            return [words[number] for number in sorted(words, key=int)]
     package = importlib.util.find_spec("tensorflow_datasets")  # Importing it would take seconds.
     assert package and package.origin
     return (Path(package.origin).parent / "datasets/imagenet2012/labels.txt").read_text().split()

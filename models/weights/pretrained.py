@@ -32,6 +32,14 @@ class Pretrained:
     channels: int = 3
     assumed: Values = dataclasses.field(default_factory=dict)  # Those of `suggested` that the files do not state.
     revision: str = ""  # The Hub's commit that was read.
+    prediction_only: Sequence[str] = ()  # Names in `suggested` for which training keeps its own defaults.
+
+    def for_training(self) -> "Pretrained":
+        suggested, assumed = (
+            {name: value for name, value in values.items() if name not in self.prediction_only}
+            for values in (self.suggested, self.assumed)
+        )
+        return dataclasses.replace(self, suggested=suggested, assumed=assumed)
 
     @property
     def num_classes(self) -> int:
@@ -109,8 +117,9 @@ def normalisation(mean: Sequence[float], std: Sequence[float]) -> str:
     return f"vgg_value_range({[round(255 * each, 4) for each in mean]}, {[round(255 * each, 4) for each in std]})"
 
 
-def evaluation_string(method: str, crop_fraction: float | None) -> str:
-    """As PyTorch's pipelines resize with Pillow. Without a crop, the image is squashed to a square."""
+def evaluation_string(method: str, crop_fraction: float | None, squash: bool = False) -> str:
+    """As pipelines that resize with Pillow do. Without a crop, the image is always squashed to a square."""
     how = f'"{method}", antialias=True'
-    sizing = f"resize_small({{image_size/{crop_fraction}}}, {how})|central_crop({{image_size}})"
+    resize = "resize" if squash else "resize_small"
+    sizing = f"{resize}({{image_size/{crop_fraction}}}, {how})|central_crop({{image_size}})"
     return f"decode(precise=True)|{sizing if crop_fraction else f'resize({{image_size}}, {how})'}|{{value_range}}"

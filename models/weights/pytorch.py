@@ -8,22 +8,22 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 import safetensors
 
+from base.console import notice
 from models.resnet import DEPTHS, unit_name
-from models.weights import hub
+from models.weights import configs, hub
+from models.weights.configs import Config
 from models.weights.pretrained import (
     Pretrained,
     Rule,
     Tensors,
     UnknownWeights,
-    evaluation_string,
-    normalisation,
     renamed,
     resnet_settings,
     vit_settings,
     with_position_grid,
 )
 
-_PILLOW_METHODS = {0: "nearest", 1: "lanczos3", 2: "bilinear", 3: "bicubic"}
+_Reader = Callable[[Sequence[Rule]], Tensors]  # Called late, so that a refusal costs no download.
 _FAMILIES = "timm's plain ResNets, and the ResNets, ViTs and DINOv2 of Transformers"
 _NORM_PARTS = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
 
@@ -68,63 +68,67 @@ _VIT_RULES: list[Rule] = [
 
 
 def read_pytorch(source: str) -> Pretrained:
-    config = hub.read_json(source, hub.CONFIG)
-    kind = config.get("architecture") or config.get("model_type")
-    if "architecture" in config and kind in [f"resnet{depth}" for depth in DEPTHS]:
-        return _timm_resnet(source, config)
-    if kind not in ("resnet", "vit", "dinov2"):
+    commit = hub.commit_of(source)
+    config = hub.read_json(source, hub.CONFIG, commit)
+    kind, is_timms = config.get("architecture") or config.get("model_type"), bool(config.get("architecture"))
+    if kind not in ([f"resnet{depth}" for depth in DEPTHS] if is_timms else ["resnet", "vit", "dinov2"]):
         raise UnknownWeights(f"their architecture is {kind}, and evenstep reads {_FAMILIES}")
-    tensors, architecture = (_transformers_resnet if kind == "resnet" else _transformers_vit)(source, config)
-    required, suggested = _preprocessor(hub.read_json(source, hub.PREPROCESSOR))
-    return Pretrained(tensors, architecture | required, suggested, hub.labels_in(config))
+    # The first names code that replaces the library's model.
+    configs.require(config, auto_map=[], quantization_config=[], pruned_heads=[{}], num_channels=[3])
+    if is_timms:
+        value_range, suggested = configs.timm_input(config)
+    else:
+        value_range, suggested = configs.processor_input(hub.read_json(source, hub.PREPROCESSOR, commit), str(kind))
+    read = _timm_resnet if is_timms else _transformers_resnet if kind == "resnet" else _transformers_vit
+    tensors, architecture = read(lambda rules: _read(hub.fetch(source, hub.WEIGHTS, commit), rules), config)
+    if "head/bias" in tensors:
+        loss = configs.head_loss(config, len(tensors["head/bias"]))
+        if loss is None:
+            _drop_head(tensors, "is a regression, which gives no class probabilities")
+        elif loss == "sigmoid":
+            suggested["loss"] = loss
+    outputs = len(tensors.get("head/bias", ()))
+    names = configs.class_names(config, outputs)
+    if not names and outputs == 1000 and "in1k" in configs.timm_usage(config).get("tag", ""):
+        names = hub.imagenet_names(may_download=bool(commit))
+    return Pretrained(tensors, architecture | {"value_range": value_range}, suggested, names, revision=commit)
 
 
-def _timm_resnet(source: str, config: dict[str, Any]) -> Pretrained:
-    tensors, usage = _read(source, _TIMM_RULES), config["pretrained_cfg"]
-    required = resnet_settings(tensors, "torchvision") | {"value_range": normalisation(usage["mean"], usage["std"])}
-    pp_eval = evaluation_string(usage["interpolation"], usage["crop_pct"])
-    names = hub.labels_in(config)
-    if not names and "in1k" in usage.get("tag", "") and len(tensors.get("head/bias", ())) == 1000:
-        names = hub.imagenet_names(may_download=source.startswith(hub.PREFIX))
-    return Pretrained(tensors, required, {"image_size": usage["input_size"][-1], "pp_eval": pp_eval}, names)
+def _timm_resnet(read: _Reader, config: Config) -> tuple[Tensors, dict[str, Any]]:
+    tensors = read(_TIMM_RULES)
+    settings = resnet_settings(tensors, "torchvision")
+    configs.require(config, architecture=[settings["backbone"]])
+    return tensors, settings
 
 
-def _transformers_resnet(source: str, config: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
-    _require_usual(config, hidden_act="relu", downsample_in_first_stage=False, downsample_in_bottleneck=False)
-    tensors = _read(source, _RESNET_RULES)
-    return tensors, resnet_settings(tensors, "torchvision")
+def _transformers_resnet(read: _Reader, config: Config) -> tuple[Tensors, dict[str, Any]]:
+    configs.require(config, hidden_act=["relu"], downsample_in_first_stage=[False], downsample_in_bottleneck=[False])
+    tensors = read(_RESNET_RULES)
+    settings = resnet_settings(tensors, "torchvision")
+    configs.require(config, depths=[[*DEPTHS[int(settings["backbone"].removeprefix("resnet"))]]])
+    return tensors, settings
 
 
-def _transformers_vit(source: str, config: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
-    _require_usual(config, hidden_act="gelu", qkv_bias=True, use_swiglu_ffn=False)
-    tensors = with_position_grid(_read(source, _VIT_RULES))
-    if len(tensors.get("head/kernel", ())) > config["hidden_size"]:  # DINOv2's also reads the mean of the patches.
-        del tensors["head/kernel"], tensors["head/bias"]
-    heads, epsilon = config["num_attention_heads"], config["layer_norm_eps"]
-    return tensors, vit_settings(tensors, heads, exact_gelu=True, epsilon=epsilon)
+def _transformers_vit(read: _Reader, config: Config) -> tuple[Tensors, dict[str, Any]]:
+    configs.require(config, hidden_act=["gelu"], qkv_bias=[True], use_swiglu_ffn=[False])
+    for name in config.keys() & {"image_size", "patch_size"}:  # 4 x 16 positions would pass for 8 x 8.
+        configs.square_side(name, config[name])
+    tensors = with_position_grid(read(_VIT_RULES))
+    configs.require(config, num_hidden_layers=[sum(name.endswith("/mlp1/bias") for name in tensors)])
+    if len(tensors.get("head/kernel", ())) > len(tensors["backbone/token"]):
+        _drop_head(tensors, "also reads the mean of the patches, as DINOv2's does and evenstep's does not")
+    epsilon = config.get("layer_norm_eps", 1e-12 if config["model_type"] == "vit" else 1e-6)
+    return tensors, vit_settings(tensors, config.get("num_attention_heads", 12), exact_gelu=True, epsilon=epsilon)
 
 
-def _require_usual(config: dict[str, Any], **usual: Any) -> None:
-    for name, value in usual.items():
-        if config.get(name, value) != value:
-            raise UnknownWeights(f"they have {name}={config[name]}, and evenstep's model only {value}")
+def _drop_head(tensors: Tensors, why: str) -> None:
+    notice(f"the weights' head is left out: it {why}.")
+    del tensors["head/kernel"], tensors["head/bias"]
 
 
-def _preprocessor(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    def side(size: int | dict[str, int]) -> int:
-        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
-
-    size, fraction = side(config["size"]), config.get("crop_pct")
-    if config.get("do_center_crop"):
-        size, fraction = side(config["crop_size"]), side(config["crop_size"]) / size
-    scaling = (config["image_mean"], config["image_std"]) if config.get("do_normalize", True) else ([0] * 3, [1] * 3)
-    pp_eval = evaluation_string(_PILLOW_METHODS[config.get("resample", 2)], fraction)
-    return {"value_range": normalisation(*scaling)}, {"image_size": size, "pp_eval": pp_eval}
-
-
-def _read(source: str, rules: Sequence[Rule]) -> Tensors:
+def _read(path: str, rules: Sequence[Rule]) -> Tensors:
     try:
-        with safetensors.safe_open(hub.fetch(source, hub.WEIGHTS), "np") as file:
+        with safetensors.safe_open(path, "np") as file:
             names = file.keys()
             theirs = renamed({name: file.get_tensor(name) for name in names}, [*_UNUSED, *rules])
     except safetensors.SafetensorError as error:
