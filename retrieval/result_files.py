@@ -1,14 +1,15 @@
 """Reads predictions and Google Landmarks' solutions: its CSV files, or the JSON lines of `search`."""
 
+import itertools
 import json
 import math
 from collections.abc import Collection, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from base.faults import Fault
-from base.tables import SEPARATORS, Table
-from base.text import decode_lines
+from base.tables import SEPARATORS, Table, plain_name
+from base.text import trimmed
 
 PUBLIC, PRIVATE, IGNORED = "Public", "Private", "Ignored"
 
@@ -24,7 +25,7 @@ def image_id(path: str) -> str:
 
 
 def read_solution(path: str) -> dict[str, Entry]:
-    entries = _unique(path, _csv_entries(path, ()))
+    entries = _unique(path, _csv_entries(Table(path), ()))
     for entry in entries.values():
         if entry.usage not in (PUBLIC, PRIVATE, IGNORED):
             raise Fault(
@@ -34,9 +35,9 @@ def read_solution(path: str) -> dict[str, Entry]:
 
 
 def read_predictions(path: str, known: Collection[str]) -> dict[str, Entry]:
-    with open(path, "rb") as file:
-        is_json = file.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \r\n").startswith(b"{")
-    entries = _unique(path, _search_entries(path) if is_json else _csv_entries(path, known))
+    table = Table(path)
+    is_json = next(filter(None, map(trimmed, table.lines())), "").startswith("{")
+    entries = _unique(path, _search_entries(table) if is_json else _csv_entries(table, known))
     for name, entry in entries.items():
         if name not in known:
             raise Fault(
@@ -71,12 +72,12 @@ def _unique(path: str, entries: Iterator[tuple[str, Entry]]) -> dict[str, Entry]
     return result
 
 
-def _csv_entries(path: str, known: Collection[str]) -> Iterator[tuple[str, Entry]]:
+def _csv_entries(table: Table, known: Collection[str]) -> Iterator[tuple[str, Entry]]:
     """Columns go by position. The header is dropped, unless it turns out to be a row of data."""
-    table = Table(path)
-    separator = next((each for each in SEPARATORS[:-1] if any(len(row.cells) > 1 for row in table.rows(each))), ",")
-    is_past_header = False
+    separator = next((each for each in SEPARATORS[:-1] if _splits(table, each)), ",")
+    is_past_header, passed_over = False, []
     for row in table.rows(separator):
+        table.refuse_open_quote(row, separator)
         name, words, usage = [*row.cells, "", ""][:3]
         usage = usage.capitalize()
         if is_past_header or name in known or usage in (PUBLIC, PRIVATE, IGNORED):
@@ -84,9 +85,17 @@ def _csv_entries(path: str, known: Collection[str]) -> Iterator[tuple[str, Entry
             yield name, Entry(row.line, [word for word in words.split() if word != "None"], usage)
         else:
             is_past_header = len(row.cells) > 1
+            if plain_name(name) != "id":  # It may be a mistyped query.
+                passed_over.append(row)
+    table.note_rows("left out what is taken for a title or a header", passed_over)
 
 
-def _search_entries(path: str) -> Iterator[tuple[str, Entry]]:
+def _splits(table: Table, separator: str) -> bool:
+    return any(len(row.cells) > 1 for row in itertools.islice(table.rows(separator), 1000))
+
+
+def _search_entries(table: Table) -> Iterator[tuple[str, Entry]]:
+    path = table.path
     photos: dict[str, str] = {}
 
     def result_id(photo: str) -> str:
@@ -94,7 +103,7 @@ def _search_entries(path: str) -> Iterator[tuple[str, Entry]]:
             raise Fault(f"{path} ranks both {other} and {photo}, which share the id '{name}'. Give each its own name.")
         return name
 
-    for number, line in enumerate(decode_lines(Path(path).read_bytes(), path), start=1):
+    for number, line in enumerate(map(trimmed, table.lines()), start=1):
         try:
             if line:
                 row = json.loads(line)

@@ -1,5 +1,6 @@
 """Recipes: files with one flag a line."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ _RECIPES = Path(__file__).parent.parent / "recipes"
 
 def recipes_text() -> str:
     """Each recipe's name, with the first line of its file."""
-    rows = [f"{name:<15} {path.read_text().splitlines()[0].lstrip('# ')}" for name, path in _shipped().items()]
+    titles = {name: decode_lines(path.read_bytes(), str(path))[0] for name, path in _shipped().items()}
+    rows = [f"{name:<15} {title.lstrip('# ')}" for name, title in titles.items()]
     return "\n".join([*rows, "", f"Their files, with sources and scores, are in {_RECIPES}"])
 
 
@@ -56,10 +58,9 @@ def _as_flag(line: str) -> str:
     name, equals, value = (part.strip() for part in line.removesuffix("\\").partition("="))
     if not name.startswith("--") or len(name.split()) > 1:
         raise FlagFault(f"`{line}` is not of the form --name=value.")
-    if " #" in value or " --" in value:
-        raise FlagFault("Give each flag and each comment a line of its own.")
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if re.search(r"\s(#|--)", value) and not (is_quoted and value.count(value[0]) == 2):
+        raise FlagFault("Give each flag and each comment a line of its own, or quote a value that holds ` #` or ` --`.")
     if name == "--recipe":
         raise FlagFault("A recipe cannot name another recipe. Include a file with --flagfile=PATH.")
-    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
-        value = value[1:-1]
-    return name + equals + value
+    return name + equals + (value[1:-1] if is_quoted else value)
