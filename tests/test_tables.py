@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 from base.faults import Fault
 from datasets.building.label_table import read_label_table
+from datasets.building.landmarks import read_landmarks
+from retrieval.result_files import read_predictions
 from settings.build import BuildSettings
 from tests.harness import evenstep, fault
 from tests.samples import dot, read_examples
@@ -85,7 +88,12 @@ def test_scrambled_tables_are_read_or_refused_but_never_crash(folder):
         ("path,label\n", "no rows"),
         ("path,label\n1.jpg,x", "--image_directory"),
         ("", "no rows"),
-        (b"PK\x03\x04", "Save the sheet as CSV"),
+        (b"PK\x03\x04\x14\0\0\0\x08\0", "workbook"),
+        ('path,label,note\na/1.jpg,x,"tall\nb/bare,y,fine', "line 2, has a quotation mark left open"),
+        ('note,path,label\n"tall,a/1.jpg,x\n12",b/bare,y', "line 2, has a quotation mark left open"),
+        ('path,label,"note\na/1.jpg,x,y', "line 1, has a quotation mark left open"),
+        ("path,label\na/1.jpg,x\nb/bare,#REF!", "line 3 has no label"),
+        ("label,path\n#DIV/0!,a/1.jpg", "line 2 has no label"),
         ("path,label\na/1.jpg,ね、".encode("cp932"), "--csv_encoding"),
     ],
 )
@@ -94,9 +102,29 @@ def test_an_ambiguous_or_faulty_table_names_the_cause(folder, content, words):
         read(folder, content)
 
 
-def test_comments_repeated_headers_and_a_total_are_no_images(folder):
-    content = "path,label\n# checked\na/1.jpg,1\npath,label\nb/bare,2\na/1.jpg,1\nTotal,3"
+def test_every_row_becomes_an_image_or_is_listed_by_line(folder, capsys):
+    content = "My photos\npath,label\n# checked\na/1.jpg,1\npath,label\nb/bare,2\na/1.jpg,1\nTotal,3"
     assert read(folder, content) == [("a/1.jpg", "1"), ("b/bare", "2")]
+    assert sorted(re.findall(r"line (\d+):", capsys.readouterr().err)) == ["1", "3", "5", "7", "8"]
+    read(folder, "a/1.jpg,1\n" * 20 + "b/bare,2\n" * 2)
+    assert "and at 12-20, 22\n" in capsys.readouterr().err
+
+
+def test_a_row_that_names_an_image_is_no_total(folder):
+    content = "brand,path,label\nTotal,a/1.jpg,x\nTotal,gone.jpg,y\nTotal,,2"
+    assert read(folder, content) == [("a/1.jpg", "x"), ("gone.jpg", "y")]
+
+
+def test_the_columns_used_and_left_are_named(folder, capsys):
+    assert read(folder, "file,breed,tag\na/1.jpg,pug,old") == [("a/1.jpg", "old")]
+    assert "column 1 'file', and labels from column 3 'tag'. Not used: 2 'breed'." in capsys.readouterr().err
+
+
+def test_a_note_may_span_lines_but_not_swallow_a_row_far_down(folder):
+    start = 'path,label,note\nb/bare,y,"one, two\nthree, four"\n' + "b/bare,y\n" * 300
+    assert read(folder, start) == [("b/bare", "y")]
+    with pytest.raises(Fault, match="line 304, has a quotation mark left open"):
+        read(folder, start + 'b/bare,y,"tall\na/1.jpg,x,')
 
 
 def test_flags_settle_what_is_ambiguous(folder):
@@ -165,6 +193,33 @@ def test_delfs_command_for_the_clean_set(landmarks, tmp_path):
     assert labels_by_id(out, "test") == {"fff0000000000000": None} and (out / "train-00001-of-00002").exists()
 
 
-def test_labels_that_only_look_like_floats_or_comments_stay(folder):
+def test_landmark_rows_without_an_image_are_listed_by_line(landmarks, tmp_path, capsys):
+    settings = BuildSettings(train_csv_path=str(table := tmp_path / "train.csv"), train_directory=f"{tmp_path}/train")
+    first = next(iter(landmarks))
+    table.write_text(f"id,url,landmark_id\n{first},u,4\nold,None,None\n{first},u,5\ngone,u,4\n")
+    assert [image.class_name for image in read_landmarks(settings).images] == ["4"]
+    notices = capsys.readouterr().err
+    assert sorted(re.findall(r"line (\d+):", notices)) == ["3", "4", "5"] and "Not used: 2 'url'" in notices
+    table.write_text(f'id,landmark_id,url\n{first},4,"u\nnext,5,u\n')
+    with pytest.raises(Fault, match="line 2, has a quotation mark left open"):
+        read_landmarks(settings)
+
+
+def test_a_pattern_of_landmark_folders_may_start_in_one_with_brackets(landmarks, tmp_path):
+    folder = (tmp_path / "train").rename(tmp_path / "train [v2]")
+    settings = BuildSettings(train_csv_path=f"{tmp_path}/train.csv", train_directory=f"{folder}/*/*/*/")
+    assert len(read_landmarks(settings).images) == len(landmarks)
+
+
+def test_no_prediction_is_dropped_unseen(tmp_path, capsys):
+    (path := tmp_path / "answers.csv").write_text("qq1,a b\nq2,c\n")
+    assert list(read_predictions(str(path), ["q1", "q2"])) == ["q2"] and "line 1: qq1" in capsys.readouterr().err
+    path.write_text('id,images\nq1,"a b\nq2,c\n')
+    with pytest.raises(Fault, match="line 2, has a quotation mark left open"):
+        read_predictions(str(path), ["q1", "q2"])
+
+
+def test_labels_that_only_look_like_floats_or_comments_stay(folder, capsys):
     assert read(folder, 'a/1.jpg,1\nb/bare,"1,000"') == [("a/1.jpg", "1"), ("b/bare", "1,000")]
     assert read(folder, "label,path\n# 2 pencil,a/1.jpg") == [("a/1.jpg", "# 2 pencil")]
+    assert "If they are comments, delete them (1 row):\n  line 2: # 2 pencil" in capsys.readouterr().err

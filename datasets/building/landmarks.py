@@ -1,13 +1,13 @@
 """Reads Google Landmarks from its own files, as DELF's builder does."""
 
-import glob
 import os
 import sys
 from collections.abc import Iterator
 
+from base import storage
 from base.console import counted, notice
 from base.faults import Fault, listing
-from base.tables import SEPARATORS, Table, plain_name
+from base.tables import NAME_THE_ENCODING, SEPARATORS, Row, Table, plain_name
 from datasets.building.sources import Source, SourceImage, in_class_order, is_number
 from settings.build import BuildSettings
 
@@ -17,46 +17,61 @@ _LARGEST_LANDMARK_ID = 1_000_000
 def read_landmarks(settings: BuildSettings) -> Source:
     """With the clean list, its landmarks are renumbered from 0. Otherwise a landmark's id is its label."""
     is_clean = bool(settings.train_clean_csv_path)
-    table = Table(settings.train_clean_csv_path or settings.train_csv_path, settings.csv_encoding)
+    table = Table(settings.train_clean_csv_path or settings.train_csv_path, settings.csv_encoding, NAME_THE_ENCODING)
     paths = _images_by_id(settings.train_directory, "train_directory")
-    images, landmarks, absent = [], set(), 0
-    for image_id, landmark in _labelled_ids(table, is_clean):
+    images: dict[str, SourceImage] = {}
+    landmarks, repeats, absent, first_absent = set(), [], 0, []
+    for line, image_id, landmark in _labelled_ids(table, is_clean):
         landmarks.add(landmark)
         if path := paths.pop(image_id, None):
-            images.append(SourceImage(image_id, landmark, path))
-        else:
-            absent += 1
+            images[image_id] = SourceImage(image_id, landmark, path, line)
+        elif image_id in images:
+            repeats.append(Row(line, [image_id, landmark]))
+        elif (absent := absent + 1) <= 5:  # A partial download lacks millions.
+            first_absent.append(f"line {line}: {image_id}")
     if not images:
         raise Fault(f"No image that {table.path} lists is in --train_directory={settings.train_directory}. Check both.")
+    table.note_rows("left out repeats of earlier ids", repeats)
     if absent:
-        notice(f"{table.path} lists {counted(absent, 'more image')} than --train_directory holds.")
+        lines = listing(first_absent, total=absent)
+        notice(f"{table.path} lists {counted(absent, 'more image')} than --train_directory holds:{lines}")
     if paths and not is_clean:
         notice(f"left out images that {table.path} does not list ({len(paths):,}):{listing([*paths.values()], most=5)}")
     names = in_class_order(landmarks)
     if not is_clean and int(names[-1]) > _LARGEST_LANDMARK_ID:
         raise Fault(f"{table.path} has the landmark {names[-1]}, too large for a label. Use --source to renumber.")
-    return Source(images, names, numbered=not is_clean, test_images=_test_images(settings), writes_relabeling=is_clean)
+    tests = _test_images(settings)
+    return Source([*images.values()], names, numbered=not is_clean, test_images=tests, writes_relabeling=is_clean)
 
 
-def _labelled_ids(table: Table, is_clean: bool) -> Iterator[tuple[str, str]]:
-    separator, header_line, columns = _find_header(table, ["images" if is_clean else "id", "landmark_id"])
+def _labelled_ids(table: Table, is_clean: bool) -> Iterator[tuple[int, str, str]]:
+    """Each id, between its line and its landmark. Ends by listing the rows that give none."""
+    separator, header, columns = _find_header(table, ["images" if is_clean else "id", "landmark_id"])
+    names = [f"{number} {cell!r}" for number, cell in enumerate(header.cells, start=1)]
+    others = ", ".join(name for column, name in enumerate(names) if column not in columns)
+    used = f"ids come from column {names[columns[0]]}, and labels from column {names[columns[1]]}."
+    notice(f"{table.path}: {used}{f' Not used: {others}.' if others else ''}")
+    passed_over = []
     for row in table.rows(separator):
-        if row.line <= header_line:
-            continue
+        table.refuse_open_quote(row, separator)
         ids, landmark = (row.cells[column] if column < len(row.cells) else "" for column in columns)
-        if landmark == "None":  # Version 1 marks withdrawn images so.
-            continue
-        if not ids or not is_number(landmark):
-            raise Fault(f"{table.path}, line {row.line}, lacks an image id or a whole landmark_id. Download it again.")
-        yield from ((image_id, sys.intern(str(int(landmark)))) for image_id in ids.split())
+        if row.line < header.line or landmark == "None":  # Version 1 marks withdrawn images so.
+            passed_over.append(row)
+        elif row.line > header.line:
+            if not ids or not is_number(landmark):
+                raise Fault(
+                    f"{table.path}, line {row.line}, lacks an image id or a whole landmark_id. Download it again."
+                )
+            yield from ((row.line, image_id, sys.intern(str(int(landmark)))) for image_id in ids.split())
+    table.note_rows("left out rows above the header, or with the landmark None", passed_over)
 
 
-def _find_header(table: Table, wanted: list[str]) -> tuple[str, int, list[int]]:
+def _find_header(table: Table, wanted: list[str]) -> tuple[str, Row, list[int]]:
     for separator in SEPARATORS:
         for row, _ in zip(table.rows(separator), range(20), strict=False):
             names = [plain_name(cell) for cell in row.cells]
             if all(plain_name(name) in names for name in wanted):
-                return separator, row.line, [names.index(plain_name(name)) for name in wanted]
+                return separator, row, [names.index(plain_name(name)) for name in wanted]
     raise Fault(
         f"{table.path} has no header with {' and '.join(wanted)}. "
         "train.csv goes in --train_csv_path, and train_clean.csv in --train_clean_csv_path."
@@ -71,8 +86,13 @@ def _test_images(settings: BuildSettings) -> list[SourceImage]:
 def _images_by_id(pattern: str, flag: str) -> dict[str, str]:
     """The folder, or any that the pattern matches, is searched to the bottom."""
     paths: dict[str, str] = {}
-    for top in [pattern] if os.path.isdir(pattern) else sorted(filter(os.path.isdir, glob.glob(pattern))):
+    seen: set[str] = set()
+    for top in filter(os.path.isdir, storage.matching(pattern)):
         for folder, subfolders, names in os.walk(top, onerror=_raise, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:  # A link that leads back up.
+                subfolders.clear()
+                continue
+            seen.add(real)
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             paths |= {
                 name[:-4]: os.path.join(folder, name)

@@ -1,10 +1,14 @@
 """What `build` can read: a list of labelled images, each loaded only when its turn comes."""
 
+import collections
 import dataclasses
 import sys
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+from base.console import notice
+from base.faults import listing
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -36,6 +40,18 @@ def in_class_order(names: Iterable[str | None]) -> list[str]:
     """Alphabetical or, if all are numbers, by value, so that classes named 0 to 11 keep their numbers."""
     distinct = sorted(filter(None, set(names)))
     return sorted(distinct, key=int) if all(map(is_number, distinct)) else distinct
+
+
+def note_similar(names: Sequence[str]) -> None:
+    spellings = collections.defaultdict(list)
+    for name in names:
+        spellings[loose_spelling(name)].append(repr(name))
+    if similar := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        notice(f"these labels are nearly the same, but become separate classes:{listing(similar, most=5)}")
+
+
+def loose_spelling(name: str) -> str:
+    return str(int(name)) if is_number(name) else " ".join(name.casefold().split())
 
 
 def is_number(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Works out a table's separator, where its data begins, and which columns hold the path and the label."""
 
 import dataclasses
+import functools
 import itertools
 import os
 import re
@@ -36,9 +37,14 @@ def find_file(folder: str, cell: str) -> str | None:
     return next((name for name in names if os.path.isfile(os.path.join(folder, name))), None)
 
 
+def is_path(folder: str, cell: str) -> bool:
+    return bool(_IMAGE_NAME.fullmatch(cell) or find_file(folder, cell))
+
+
 def find_layout(table: Table, folder: str, settings: BuildSettings) -> Layout:
     guesses = [_Guess(table, separator, folder, settings) for separator in SEPARATORS]
     best = max(guesses, key=lambda guess: guess.evidence)
+    best.refuse_open_quotes()
     if not any(best.evidence):
         raise Fault(
             f"{table.path} has no rows of an image's path and its label. --source takes such a CSV, "
@@ -51,7 +57,8 @@ class _Guess:
     """The start of the table, as one separator makes it look."""
 
     def __init__(self, table: Table, separator: str, folder: str, settings: BuildSettings) -> None:
-        self._path, self._separator, self._folder, self._settings = table.path, separator, folder, settings
+        self._table, self._path, self._separator = table, table.path, separator
+        self._folder, self._settings, self._is_path = folder, settings, functools.partial(is_path, folder)
         self._rows = list(itertools.islice(table.rows(separator), _SAMPLE_ROWS))
         rows = [row for row in self._rows if sum(map(bool, row.cells)) > 1]
         data = [row for row in rows if any(map(self._is_path, row.cells))]
@@ -63,6 +70,10 @@ class _Guess:
         self._data = data or [row for row in rows if self._header and row.line > self._header.line]
         existing = sum(any(find_file(folder, cell) for cell in row.cells) for row in data)
         self.evidence = (existing, bool(self._header and self._is_header(self._header)), len(data))
+
+    def refuse_open_quotes(self) -> None:
+        for row in self._rows:
+            self._table.refuse_open_quote(row, self._separator, self._is_path)
 
     def layout(self) -> Layout:
         if not self._data:
@@ -77,7 +88,14 @@ class _Guess:
             first_line = next(row.line for row in self._rows if any(map(self._is_path, row.cells)))
         width = len(self._header.cells) if self._header else min(len(row.cells) for row in self._data)
         width = max(width, path_column + 1, label_column + 1)
+        self._note_columns(path_column, label_column, width)
         return Layout(self._separator, self._header, first_line, width, path_column, label_column)
+
+    def _note_columns(self, path: int, label: int, width: int) -> None:
+        used = f"paths come from column {self._column(path)}, and labels from column {self._column(label)}."
+        if others := ", ".join(self._column(n) for n in range(width) if n not in (path, label)):
+            used += f" Not used: {others}. Choose otherwise with --path_column or --label_column."
+        notice(f"{self._path}: {used}")
 
     def _path_column(self) -> int:
         if self._settings.path_column:
@@ -120,14 +138,16 @@ class _Guess:
         is_known = any(map(_PATH_HEADING.fullmatch, names)) and any(map(_LABEL_HEADING.fullmatch, names))
         return is_known or any(not is_number(name) for name in names & asked)
 
-    def _is_path(self, cell: str) -> bool:
-        return bool(_IMAGE_NAME.fullmatch(cell) or find_file(self._folder, cell))
-
     def _heading(self, column: int) -> str:
         return plain_name(self._header.cells[column]) if self._header and column < len(self._header.cells) else ""
 
     def _cells(self, column: int) -> list[str]:
         return [row.cells[column] for row in self._data if column < len(row.cells)]
 
+    def _column(self, column: int) -> str:
+        """Its number, with its heading or else its first cell."""
+        cells = (self._header or self._data[0]).cells
+        return f"{column + 1} {cells[column] if column < len(cells) else ''!r}"
+
     def _columns(self) -> str:
-        return ", ".join(f"{number} {cell!r}" for number, cell in enumerate((self._header or self._data[0]).cells, 1))
+        return ", ".join(map(self._column, range(len((self._header or self._data[0]).cells))))
