@@ -1,11 +1,15 @@
 """The one rule that turns an image file into the upright RGB picture that a viewer shows."""
 
+import contextlib
 import dataclasses
 import io
 import os
 import stat
 import struct
 import warnings
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -28,7 +32,11 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, RuntimeError, struct.error)
+PILLOW_ERRORS = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error),
+    *(LookupError, ArithmeticError, AttributeError),
+)
+_PNG_SIGNATURE, _JPEG_SIGNATURE = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this, before it allocates anything.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # They concern metadata, and name no file.
@@ -66,9 +74,7 @@ def read_image_bytes(path: str) -> bytes:
 def picture_of(content: bytes) -> Picture:
     """Takes the first frame, applies the EXIF orientation, scales to 8 bits and lays transparency over white."""
     try:
-        image = open_image(content)
-        _scale_transparent_colour(image)
-        image.load()
+        image = _load_despite_metadata(content)
         turn = turn_of(image)
         rgb = _to_rgb(image if turn is None else image.transpose(turn))
     except Image.UnidentifiedImageError:
@@ -85,12 +91,76 @@ def open_image(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=_READABLE_FORMATS)
 
 
+def has_image_header(path: Path) -> bool:
+    try:
+        if not path.is_file():  # Opening a pipe would hang.
+            return False
+        Image.open(path, formats=_READABLE_FORMATS).close()
+    except Image.DecompressionBombError:
+        return True
+    except PILLOW_ERRORS:
+        return False
+    return True
+
+
 def turn_of(image: Image.Image) -> Image.Transpose | None:
     """What the EXIF orientation asks for. Viewers show an image with damaged EXIF data as it is."""
     try:
         return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except PILLOW_ERRORS:
         return None
+
+
+def _load_despite_metadata(content: bytes) -> Image.Image:
+    """Pillow refuses an image for metadata that is large or malformed, which viewers pass over."""
+    try:
+        return _load(content)
+    except PILLOW_ERRORS:
+        if content[4:8] == b"ftyp":  # AVIF readers skip an item of unknown type, and find the orientation elsewhere.
+            return _load(content.replace(b"Exif", b"skip", 1))
+        if not content.startswith((_PNG_SIGNATURE, _JPEG_SIGNATURE)):
+            raise
+    essentials = _png_essentials if content.startswith(_PNG_SIGNATURE) else _jpeg_essentials
+    with contextlib.suppress(*PILLOW_ERRORS):
+        return _load(b"".join(essentials(content, keeps_appearance=True)))
+    return _load(b"".join(essentials(content, keeps_appearance=False)))
+
+
+def _load(content: bytes) -> Image.Image:
+    image = open_image(content)
+    _scale_transparent_colour(image)
+    if not isinstance(image.info.get("xmp", b""), bytes):  # Some programs give this TIFF tag another type.
+        del image.info["xmp"]
+    image.load()
+    return image
+
+
+def _png_essentials(content: bytes, keeps_appearance: bool) -> Iterator[bytes]:
+    """The chunks that hold the pixels and, if wanted and sound, those for transparency and orientation."""
+    yield _PNG_SIGNATURE
+    start = len(_PNG_SIGNATURE)
+    while chunk := content[start : start + 12 + int.from_bytes(content[start : start + 4])]:
+        start += len(chunk)
+        kind, is_sound = chunk[4:8], zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+        if kind in (b"IHDR", b"PLTE", b"IDAT", b"IEND") or (
+            keeps_appearance and is_sound and kind in (b"tRNS", b"eXIf")
+        ):
+            yield chunk
+        if not kind.isalpha():  # Not a chunk: the zeros of a download that broke off, for one.
+            return
+
+
+def _jpeg_essentials(content: bytes, keeps_appearance: bool) -> Iterator[bytes]:
+    """All but the application segments. Adobe's stays, as it names the colour space, and EXIF does if wanted."""
+    yield _JPEG_SIGNATURE
+    start = len(_JPEG_SIGNATURE)
+    while b"\xff\xc0" <= (marker := content[start : start + 2]) < b"\xff\xff" and marker != b"\xff\xda":
+        segment = content[start : start + 2 + int.from_bytes(content[start + 2 : start + 4])]
+        start += len(segment)
+        is_adobe = segment[4:9] == b"Adobe" and len(segment) >= 16
+        if not b"\xff\xe0" <= marker <= b"\xff\xef" or is_adobe or (keeps_appearance and segment[4:8] == b"Exif"):
+            yield segment
+    yield content[start:]
 
 
 def _scale_transparent_colour(image: Image.Image) -> None:

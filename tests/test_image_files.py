@@ -1,6 +1,8 @@
 """Every kind of image becomes what Pillow shows, both as a file and in a record."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -124,6 +126,48 @@ def test_damaged_files_are_read_or_refused_but_never_crash(seed):
             except (UnreadableImage, UnusableImage):
                 outcomes.add("refused")
     assert outcomes == {"Picture", "Header", "refused"}
+
+
+def chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+def segment(marker, content):
+    return struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+
+
+METADATA = {
+    "large text": ("PNG", 33, chunk(b"zTXt", b"workflow\0\0" + zlib.compress(bytes(2**21)))),
+    "large text at the end": ("PNG", -12, chunk(b"iTXt", b"xmp\0\1\0\0\0" + zlib.compress(bytes(2**21)))),
+    "large profile": ("PNG", 33, chunk(b"iCCP", b"icc\0\0" + zlib.compress(bytes(2**21)))),
+    "wrong checksum": ("PNG", 33, chunk(b"tEXt", b"a\0b")[:-4] + bytes(4)),
+    "short resolution": ("PNG", 33, chunk(b"pHYs", b"\0")),
+    "short JFIF": ("JPEG", 2, segment(0xE0, b"JFIF\0")),
+    "short profile": ("JPEG", 2, segment(0xE2, b"ICC_PROFILE\0")),
+    "short Photoshop block": ("JPEG", 2, segment(0xED, b"Photoshop 3.0\x008BIM\4\4")),
+    "short Adobe block": ("JPEG", 2, segment(0xEE, b"Adobe")),
+}
+
+
+@pytest.mark.parametrize(("image_format", "position", "metadata"), METADATA.values(), ids=METADATA)
+def test_metadata_never_makes_a_sound_image_unreadable(built, image_format, position, metadata):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    plain = saved(PHOTO, image_format, exif=exif, transparency=PHOTO.getpixel((0, 0)))
+    content = plain[:position] + metadata + plain[position:]
+    assert np.array_equal(picture_of(content).rgb, shown_by_pillow(plain))
+    assert np.abs(trained_on(built(content)) - shown_by_pillow(plain)).mean() < 2
+    with pytest.raises(UnreadableImage):
+        picture_of(content.replace(plain[-200:-100], b"")[:-20])
+
+
+def test_nor_does_metadata_of_the_wrong_type_in_a_tiff_or_an_avif():
+    tiff = saved(PHOTO, "TIFF", tiffinfo={65000: "<xmp/>"}).replace(struct.pack("<H", 65000), struct.pack("<H", 700), 1)
+    assert picture_of(tiff).rgb.tobytes() == PHOTO.tobytes()
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "Canon"})
+    avif = saved(PHOTO, "AVIF", exif=exif)
+    assert np.array_equal(picture_of(avif.replace(b"MM\0*", b"????")).rgb, shown_by_pillow(avif))
 
 
 def test_a_phones_200_megapixels_can_be_trained_on():
