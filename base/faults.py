@@ -1,7 +1,10 @@
 """Failures that the user can mend. `main` prints their message, never a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+_FILE_SYSTEM_ERRORS = ("AbortedError", "PermissionDeniedError", "UnauthenticatedError", "UnavailableError")
 
 
 class Fault(Exception):
@@ -48,3 +51,24 @@ def reason(error: BaseException) -> str:
     if gist.startswith("{{function_node"):
         gist = gist.partition("}} ")[2]
     return gist.partition(" [Op:")[0][:300].rstrip(". ")
+
+
+@contextlib.contextmanager
+def explaining_the_machine() -> Iterator[None]:
+    """For what can befall any line: no memory, a full disk, an outage. Closer guards give better remedies."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = error.filename or "a file or the standard output"
+        raise Fault(f"Cannot read or write {place}: {reason(error)}. Check the space and your access.") from None
+    except Exception as error:
+        # By name, since TensorFlow may not be loaded.
+        if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+            raise Fault(
+                f"Out of memory or space: {reason(error)}. Use a smaller model, --image_size, --num_classes or batch."
+            ) from None
+        if type(error).__name__ in _FILE_SYSTEM_ERRORS:
+            raise Fault(f"A file system failed: {reason(error)}. Check the paths and your access to them.") from None
+        raise
