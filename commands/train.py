@@ -4,6 +4,7 @@ import contextlib
 import functools
 
 from base.console import say
+from base.locking import Lease
 from base.signals import Stopped, StopRequest, deferring_stop
 from commands.retrieval_scores import RetrievalScorer
 from commands.train_plan import Plan, plan_run
@@ -28,8 +29,8 @@ def run(request: TrainRequest) -> None:
     asked = request.for_new_run()
     with hardware.connect(asked) as cluster, contextlib.ExitStack() as stack:
         with cluster.together("start"):
+            lease = stack.enter_context(logdir.claimed(asked.logdir)) if cluster.is_chief else None
             if cluster.is_chief:
-                stack.enter_context(logdir.claimed(asked.logdir))
                 plan = plan_run(request, cluster)
         with cluster.together("start"):  # The others go second, to find the index that the chief has made.
             if not cluster.is_chief:
@@ -38,7 +39,7 @@ def run(request: TrainRequest) -> None:
         cluster.require_agreement(plan.shared_facts())
         step = plan.first_step
         if step < plan.cadence.end or plan.owes_validation:
-            step = _train(plan, cluster)
+            step = _train(plan, cluster, lease)
         elif step >= plan.settings.max_iters:
             say(f"This run is already finished. A --max_iters above {step} extends it.")
         else:
@@ -47,7 +48,7 @@ def run(request: TrainRequest) -> None:
             print_result(plan, step)
 
 
-def _train(plan: Plan, cluster: Cluster) -> int:
+def _train(plan: Plan, cluster: Cluster, lease: Lease | None) -> int:
     """Returns the step reached."""
     settings = plan.settings
     with deferring_stop() as stop_request, contextlib.ExitStack() as stack:
@@ -57,7 +58,7 @@ def _train(plan: Plan, cluster: Cluster) -> int:
             with logdir.writing_to(settings.logdir):
                 write_config(settings.logdir, config)
         say_summary(plan, cluster, state, loaded)
-        loop = _assemble(plan, cluster, state, stop_request, stack)
+        loop = _assemble(plan, cluster, lease, state, stop_request, stack)
         loop.run(plan.owes_validation)
     if loop.stop_signal:
         say(f"Step {loop.step} is saved. The same command goes on from there." if loop.step else "No step was taken.")
@@ -65,13 +66,17 @@ def _train(plan: Plan, cluster: Cluster) -> int:
     return loop.step
 
 
-def _assemble(plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest, stack: contextlib.ExitStack) -> Loop:
+def _assemble(
+    plan: Plan, cluster: Cluster, lease: Lease | None, state: TrainState, stop: StopRequest, stack: contextlib.ExitStack
+) -> Loop:
     settings, step = plan.settings, plan.first_step
     checkpoints = Checkpoints(settings.logdir, state)
     if step:
         checkpoints.restore(step)
     history = best = None
     if cluster.is_chief:
+        with logdir.writing_to(settings.logdir):
+            checkpoints.start_after(step)
         history = stack.enter_context(contextlib.closing(History(settings.logdir)))
         history.start_after(step)
         if best_by := plan.best_by():
@@ -94,6 +99,7 @@ def _assemble(plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest
         validator_at=lambda step: validator_of(plan.validation_limit(step)),
         bad_records=BadRecords(cluster, settings.logdir, settings.max_bad_records, plan.data.describe_flawed(), step),
         checkpoints=checkpoints,
+        lease=lease,
         history=history,
         best=best,
         progress=progress,

@@ -18,7 +18,7 @@ from models.weights.pretrained import Pretrained
 from settings import resolution
 from settings.request import TrainRequest
 from settings.train import TrainSettings
-from trainer import checkpoints, resume_rules
+from trainer import checkpoints, logdir, resume_rules
 from trainer.cadence import Cadence
 from trainer.cluster import Cluster
 from trainer.history import is_validated
@@ -126,6 +126,8 @@ class Plan:
 def plan_run(request: TrainRequest, cluster: Cluster) -> Plan:
     earlier = earlier_run(request)
     first_step = checkpoints.newest_sound_step(request.for_new_run().logdir)
+    if not first_step:
+        logdir.refuse_restart(request.for_new_run().logdir)
     return plan_after(earlier, first_step, request, cluster, logdir_is_shared=cluster.hosts > 1)
 
 
@@ -149,6 +151,8 @@ def plan_after(
     settings = resolution.resolve_shuffle_block(settings, train is None or train.is_local)
     settings = resolution.resolve_length(settings, request.typed, examples)
     config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
+    revision = weights.revision if weights else earlier.weights_revision if earlier else ""
+    config = dataclasses.replace(config, weights_revision=revision)
     if earlier and not request.from_recipe:
         config = dataclasses.replace(config, recipe_values=earlier.recipe_values, recipe_release=earlier.recipe_release)
     if earlier:

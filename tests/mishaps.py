@@ -26,22 +26,20 @@ def send(signal_number):
 
 
 def die_within_next_large_write():
-    """The kernel kills a process outright when a file passes this limit."""
+    """The kernel kills a process outright when a file passes this limit, which the weights alone stay under."""
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
 
 
 def arrange(mishap):
-    import tensorflow as tf
-
+    from trainer.checkpoints import Checkpoints
     from trainer.steps import Steps
     from trainer.validation import Validator
 
-    manager = tf.train.CheckpointManager
     points = {
-        "killed_within_second_save": (manager, "save", 2, die_within_next_large_write),
-        "killed_before_listing_a_save": (manager, "_record_state", 1, send(signal.SIGKILL)),
+        "killed_within_second_save": (Checkpoints, "save", 2, die_within_next_large_write),
+        "killed_before_listing_a_save": (Checkpoints, "_rotate", 1, send(signal.SIGKILL)),
         "killed_in_fifth_call": (Steps, "run", 5, send(signal.SIGKILL)),
         "frozen_in_second_call": (Steps, "run", 2, send(signal.SIGSTOP)),
         "terminated_in_first_validation": (Validator, "run", 1, send(signal.SIGTERM)),

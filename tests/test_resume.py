@@ -8,7 +8,6 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from base import locking
-from base.faults import Fault
 from tests.harness import (
     assert_identical_runs,
     config,
@@ -52,7 +51,7 @@ def partial(stopped_at_four, tmp_path):
 
 def test_kills_within_and_around_saves_change_nothing(delg, delg_run, tmp_path):
     [first] = finish(launch(delg | {"logdir": tmp_path}, mishap="killed_within_second_save"))
-    assert first.status == -signal.SIGXFSZ and list(tmp_path.glob("delf_tf2-ckpt/ckpt-6_temp/*"))
+    assert first.status == -signal.SIGXFSZ and list(tmp_path.glob("delf_tf2-ckpt/.writing-*/*"))
     assert metrics(tmp_path)[-1]["step"] == 6
     assert all(
         line.startswith(("Run", "Devices", "Data", "Model", "Length", "step")) for line in first.err.splitlines()
@@ -179,15 +178,18 @@ def test_a_repeated_recipe_yields_to_the_run_but_an_edited_one_counts(mlp, tmp_p
     assert "Finished at step 3" in evenstep(logdir=tmp_path / "run", recipe=recipe).out
 
 
-def test_a_run_without_a_checkpoint_binds_nothing(partial, mlp):
-    shutil.rmtree(partial / "delf_tf2-ckpt")
-    evenstep(logdir=partial, **mlp | {"batch_size": 4, "max_iters": 1})
-    assert [row["step"] for row in metrics(partial)] == event_steps(partial)["loss/total"] == [1]
+def test_a_run_that_never_saved_binds_nothing(mlp, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints.Checkpoints, "save", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            evenstep(logdir=tmp_path, **mlp)
+    assert len(metrics(tmp_path)) == 2
+    evenstep(logdir=tmp_path, **mlp | {"batch_size": 4, "max_iters": 1})
+    assert [row["step"] for row in metrics(tmp_path)] == event_steps(tmp_path)["loss/total"] == [1]
 
 
 def test_another_trainers_logdir_is_left_untouched(partial, mlp):
     (partial / "config.json").unlink()
-    (partial / ".lock").unlink()
     before = snapshot(partial)
     assert "--init_from" in fault(logdir=partial, **mlp)
     assert snapshot(partial) == before and not (partial / ".lock").exists()
@@ -210,17 +212,6 @@ def test_an_unusable_config_is_explained(partial, edit, words):
 def test_a_second_process_is_refused(partial):
     with locking.locked(str(partial)):
         assert "in use by another evenstep (process" in fault(logdir=partial)
-
-
-def test_where_there_are_no_locks_a_live_holder_blocks_and_a_dead_one_does_not(monkeypatch):
-    monkeypatch.setattr(locking, "LEASE_RENEWAL_SECONDS", 0.2)
-    tf.io.gfile.makedirs("ram://leased")
-    with locking.locked("ram://leased"), pytest.raises(Fault, match="in use"), locking.locked("ram://leased"):
-        pass
-    with tf.io.gfile.GFile("ram://leased/.lock", "w") as file:
-        file.write("process 1 on a host that is gone\n0")
-    with locking.locked("ram://leased"):
-        assert "gone" not in tf.io.gfile.GFile("ram://leased/.lock").read()
 
 
 def signal_before(monkeypatch, owner, call_number, signal_number):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from base.cpu_tuning import tuning_for_cpu
+from base.faults import Fault
 from settings.train import TrainSettings
 from trainer.cluster import Cluster
 from trainer.protocols import TOTAL_LOSS, Batch, Finisher
@@ -88,6 +89,7 @@ class Accumulator:
         with tf.GradientTape(watch_accessed_variables=False) as tape, tuning_for_cpu(self._tunes_for_cpu):
             tape.watch(self._weights)
             values = self._task.training_values(images, targets, batch["seeds"][0], reported)
+            _require_value_per_example(values, images.shape[0])
             losses = tf.where(batch["mask"], values[TOTAL_LOSS], 0.0) if "mask" in batch else values[TOTAL_LOSS]
             loss = tf.reduce_sum(losses) / self._batch_size
             scaled = loss * loss_scale
@@ -102,6 +104,17 @@ class Accumulator:
             "image_range/max": tf.reduce_max(images, [1, 2, 3]),
         }
         return Result(sums, values, images[:PICTURES])
+
+
+def _require_value_per_example(values: dict[str, tf.Tensor], examples: int) -> None:
+    """A mean would be divided by the batch size once more, and could not be told from a sum."""
+    for tag in (TOTAL_LOSS, *values):
+        shape = values[tag].shape if tag in values else tf.TensorShape([0])
+        if not (shape if tag == TOTAL_LOSS else shape[:1]).is_compatible_with([examples]):
+            raise Fault(
+                f"The task's training_values must give one value for each of the {examples} examples, but gives "
+                f"the shape {shape} as '{tag}'. Leave the mean or sum over the batch to evenstep."
+            )
 
 
 def zeros_shaped_like(outputs: Any) -> Any:

@@ -5,13 +5,11 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from base import storage
 from base.console import counted, notice
 from base.faults import Fault, listing
 from trainer.cluster import Cluster
-from trainer.logdir import writing_to
 from trainer.protocols import Feed
 
 FILE = "bad_records.jsonl"
@@ -34,7 +32,7 @@ class BadRecords:
         self._rows = {key: {"step": 0, "record": key, "problem": problem} for key, problem in known.items()} | met
         if known and cluster.is_chief:
             notice(f"masking {counted(len(known), 'bad record')} of at most {limit}:{listing([*known.values()], 5)}")
-        if self._rows or (logdir and tf.io.gfile.exists(self._path)):
+        if self._rows or (logdir and storage.exists(self._path)):
             self._write()
 
     def scalars(self) -> dict[str, float]:
@@ -75,16 +73,18 @@ class BadRecords:
         return [tuple(row) for row in rows.tolist() if row[0] >= 0]
 
     def _read(self) -> Iterator[dict]:
-        if self._logdir and tf.io.gfile.exists(self._path):
+        if self._logdir and storage.exists(self._path):
             try:
                 for row in map(json.loads, storage.read_bytes(self._path).splitlines()):
-                    yield {"step": int(row["step"]), "record": row["record"], "problem": row["problem"]}
+                    yield {"step": int(row["step"]), "record": str(row["record"]), "problem": row["problem"]}
             except (ValueError, KeyError, TypeError):
-                raise Fault(f"{self._path} is damaged. Delete it; bad records are then counted anew.") from None
+                raise Fault(
+                    f"{self._path} is damaged. Restore it, or move it away; bad records are then counted anew."
+                ) from None
 
     def _write(self) -> None:
         if self._logdir and self._cluster.is_chief:
-            with writing_to(self._logdir):
+            with storage.failing_as(f"Cannot write {self._path}", "Free some space, and run the command again."):
                 storage.write_atomically(
                     self._path, "".join(f"{json.dumps(r)}\n" for r in self._rows.values()).encode()
                 )

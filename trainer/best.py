@@ -8,13 +8,15 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from base import storage
+from base import checkpoint_files, storage
+from base.faults import Fault
+from base.json_data import from_json
 from base.weight_names import OUR_MARK
 from trainer.state import TrainState
 from trainer.validation import AVERAGED, PREFIX
 
 FOLDER = "best"
-_FILE = re.compile(r"ckpt-(\d+)[._].*")
+_FILE = re.compile(r"ckpt-(\d+)\.(json|index|data-\d{5}-of-\d{5})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +34,18 @@ def prefix_of(logdir: str, step: int) -> str:
 
 def read_best(logdir: str, up_to_step: float = float("inf")) -> Record | None:
     """A record's .json file is written last, so one that a kill cut short does not count."""
-    for step in sorted((step for step in _files(logdir).values() if step <= up_to_step), reverse=True):
-        try:
-            return Record(**json.loads(storage.read_bytes(f"{prefix_of(logdir, step)}.json")))
-        except (*storage.FILE_ERRORS, ValueError, TypeError):
-            continue
-    return None
+    with storage.failing_as(f"Cannot read the best weights of {logdir} now", "Check your access, and try again."):
+        steps = [step for name, step in files_in(logdir).items() if name.endswith(".json") and step <= up_to_step]
+        return _read_record(prefix_of(logdir, max(steps))) if steps else None
+
+
+def _read_record(prefix: str) -> Record:
+    try:
+        return from_json(Record, json.loads(storage.read_bytes(f"{prefix}.json")))
+    except ValueError as error:
+        raise Fault(
+            f"{prefix}.json is damaged: {error}. Restore it, or move the files {prefix}.* out of that folder."
+        ) from None
 
 
 class Best:
@@ -51,6 +59,7 @@ class Best:
             model=state.task, **{OUR_MARK: tf.Module()}, **state.average.for_checkpoint()
         )
         self._record = self._settled = read_best(logdir, step)
+        storage.discard_temporaries(os.path.join(logdir, FOLDER))
         self._prune()
 
     def consider(self, step: int, scores: Mapping[str, float]) -> None:
@@ -70,17 +79,17 @@ class Best:
         remedy = "The checkpoints are intact: mend the cause, such as a full disk, and run the command again."
         with storage.failing_as(f"Cannot save the best weights in {self._logdir}", remedy):
             self._prune(also=record.step)
-            tf.io.gfile.makedirs(os.path.join(self._logdir, FOLDER))
-            prefix = self._checkpoint.write(prefix_of(self._logdir, record.step))
+            checkpoint_files.write(self._checkpoint, prefix := prefix_of(self._logdir, record.step))
             storage.write_atomically(f"{prefix}.json", json.dumps(dataclasses.asdict(record)).encode())
 
     def _prune(self, also: int | None = None) -> None:
         kept = {record.step for record in (self._settled, self._record) if record} - {also}
-        for name, step in reversed(_files(self._logdir).items()):  # The .json goes first.
+        for name, step in reversed(files_in(self._logdir).items()):  # The .json goes first.
             if step not in kept:
-                storage.remove(os.path.join(self._logdir, FOLDER, name))
+                storage.discard(os.path.join(self._logdir, FOLDER, name))
 
 
-def _files(logdir: str) -> dict[str, int]:
+def files_in(logdir: str) -> dict[str, int]:
+    """The step of each."""
     matches = map(_FILE.fullmatch, storage.list_names(os.path.join(logdir, FOLDER)))
     return {match.string: int(match[1]) for match in matches if match}

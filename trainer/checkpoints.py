@@ -1,4 +1,4 @@
-"""Saves checkpoints, and finds the newest one that can be trusted."""
+"""Saves and rotates checkpoints, and finds the newest one that can be trusted."""
 
 import os
 import re
@@ -6,8 +6,9 @@ import time
 
 import tensorflow as tf
 from google.protobuf import text_format
+from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
 
-from base import storage
+from base import checkpoint_files, storage
 from base.console import notice
 from base.faults import Fault, listing, reason
 from base.weight_names import OUR_MARK
@@ -15,42 +16,49 @@ from trainer.state import TrainState
 
 FOLDER = "delf_tf2-ckpt"
 WEIGHTS = "delf_weights"
+_LISTING = "checkpoint"  # In the form of tf.train.CheckpointManager, for tf.train.latest_checkpoint.
+_UNSAVED = ".unsaved"  # Marks a run that has yet to save, which tells it from one whose checkpoints were removed.
 _KEEP_NEWEST = 10
-_KEEP_EVERY_HOURS = 3
+_KEEP_EVERY_SECONDS = 3 * 3600
 _NAME = re.compile(r"ckpt-(\d+)")
-_SAVE_LITTER = re.compile(rf"(ckpt-\d+|{WEIGHTS})_temp.*|.*\.tmp[0-9a-f]+|.*\.tempstate\d+")
-# Errors of the moment, which say nothing about a checkpoint.
-_NO_ACCESS = (tf.errors.PermissionDeniedError, tf.errors.UnavailableError, tf.errors.UnauthenticatedError)
+
+
+def path_of(logdir: str, step: int) -> str:
+    return os.path.join(logdir, FOLDER, f"ckpt-{step}")
 
 
 def saved_steps(logdir: str) -> list[int]:
-    """Oldest first. TensorFlow writes the .index file last, so a save that was cut short does not count."""
+    """Oldest first. The .index file is written last, so a save that was cut short does not count."""
     folder = os.path.join(logdir, FOLDER)
-    complete = [name.removesuffix(".index") for name in storage.list_names(folder) if name.endswith(".index")]
-    on_disk = {int(match[1]) for match in map(_NAME.fullmatch, complete) if match}
-    return sorted(on_disk | set(_read_listing(folder)[0]))
+    with storage.failing_as(f"Cannot list {folder} now", "Check your access to it, and try again."):
+        complete = [name.removesuffix(".index") for name in storage.list_names(folder) if name.endswith(".index")]
+        on_disk = {int(match[1]) for match in map(_NAME.fullmatch, complete) if match}
+        return sorted(on_disk | set(_read_listing(folder)[0]))
+
+
+def awaits_first_save(logdir: str) -> bool:
+    return storage.exists(os.path.join(logdir, FOLDER, _UNSAVED))
 
 
 def newest_sound_step(logdir: str) -> int:
-    """The step to go on from; 0 if nothing was saved yet."""
+    """The step to resume from; 0 if nothing was saved yet."""
     damaged: list[str] = []
     for step in reversed(saved_steps(logdir)):
         path = path_of(logdir, step)
-        if damage := _damage(path):
+        if damage := checkpoint_files.find_damage(path):
             damaged.append(f"{path}: {damage}")
             continue
         if damaged:
-            notice(f"going on from {path} instead of what is damaged:{listing(damaged)}")
+            notice(f"using {path} instead of what is damaged:{listing(damaged)}")
         return step
     if damaged:
-        raise Fault(
-            f"Every checkpoint is damaged. Restore one, or delete {os.path.join(logdir, FOLDER)} "
-            f"to train from the start:{listing(damaged)}"
-        )
+        raise Fault(f"Every checkpoint is damaged. Restore one, or train anew in another --logdir:{listing(damaged)}")
     return 0
 
 
 class Checkpoints:
+    """Only one process may save. TensorFlow's manager would delete by glob, which can reach into other runs."""
+
     def __init__(self, logdir: str, state: TrainState) -> None:
         self._logdir = logdir
         self._folder = os.path.join(logdir, FOLDER)
@@ -62,94 +70,73 @@ class Checkpoints:
             **state.average.for_checkpoint(),
         )
         self._weights = tf.train.Checkpoint(root=state.task, **{OUR_MARK: tf.Module()})
-        self._manager: tf.train.CheckpointManager | None = None
-        self._first_step = 0
 
     def restore(self, step: int) -> None:
         path = path_of(self._logdir, step)
         try:
-            self._whole.restore(path).expect_partial().assert_existing_objects_matched()
-        except (AssertionError, ValueError, tf.errors.OpError) as error:
+            with checkpoint_files.literal(path) as prefix:
+                self._whole.restore(prefix).expect_partial().assert_existing_objects_matched()
+        except (AssertionError, ValueError, tf.errors.InvalidArgumentError) as error:
             raise Fault(
                 f"{path} does not fit the model in config.json: {reason(error)}. Is it from another run?"
             ) from None
-        self._first_step = step
+        except storage.FILE_ERRORS as error:
+            raise Fault(f"Cannot read {path} now: {reason(error)}. Check your access to it, and try again.") from None
+
+    def start_after(self, step: int) -> None:
+        """Clears away what a kill left."""
+        storage.make_folder(self._folder)
+        storage.discard_temporaries(self._folder)
+        if step:
+            storage.remove(os.path.join(self._folder, _UNSAVED))
+        else:
+            storage.write_atomically(os.path.join(self._folder, _UNSAVED), b"")
 
     def save(self, step: int) -> None:
-        """Only one process may save. The weights go first, so a saved step always has them too."""
+        """The weights go first, so a saved step always has them too."""
         remedy = "The earlier checkpoints are intact: mend the cause, such as a full disk, and run the command again."
-        try:
-            with storage.failing_as(f"Cannot save step {step} in {self._logdir}", remedy):
-                self._manager = self._manager or self._take_over()
-                self._write_weights()
-                # Counting saves would make the file depend on how often the run was stopped.
-                self._whole.save_counter.assign(step - 1)
-                self._manager.save(checkpoint_number=step)
-        finally:
-            self._clear_litter()
+        with storage.failing_as(f"Cannot save step {step} in {self._logdir}", remedy):
+            checkpoint_files.write(self._weights, os.path.join(self._logdir, WEIGHTS))
+            self._whole.save_counter.assign(step)  # Counting saves would depend on how often the run was stopped.
+            checkpoint_files.write(self._whole, path_of(self._logdir, step))
+            storage.remove(os.path.join(self._folder, _UNSAVED))
+            self._rotate(step)
 
-    def _write_weights(self) -> None:
-        """Under another name first: where files cannot be moved atomically, TensorFlow writes over the old ones."""
-        staged = f"{WEIGHTS}_temp"
-        self._weights.write(os.path.join(self._logdir, staged))
-        for name in storage.list_names(self._logdir):  # Sorted, so the index follows the data.
-            if name.startswith(f"{staged}."):
-                final = os.path.join(self._logdir, WEIGHTS + name.removeprefix(staged))
-                tf.io.gfile.rename(os.path.join(self._logdir, name), final, overwrite=True)
-
-    def _take_over(self) -> tf.train.CheckpointManager:
-        """Mends the manager's listing first: a kill can leave out a checkpoint, and damage can leave one in."""
-        times, last_preserved = _read_listing(self._folder)
-        newest_listed = max(times, default=-1)
+    def _rotate(self, newest: int) -> None:
+        """Keeps the newest, and one for good every few hours. Those kept for good leave the listing."""
+        times, last_kept = _read_listing(self._folder)
+        now, newest_listed = time.time(), max(times, default=0)
+        # A kill can leave a checkpoint unlisted, and a run that fell back leaves damaged ones listed past its step.
         unlisted = [step for step in saved_steps(self._logdir)[-_KEEP_NEWEST:] if step > newest_listed]
-        times |= dict.fromkeys(unlisted, time.time())
-        steps = sorted(step for step in times if step <= self._first_step)
-        tf.io.gfile.makedirs(self._folder)
-        if steps:
-            paths = [f"ckpt-{step}" for step in steps]
-            state = tf.compat.v1.train.generate_checkpoint_state_proto("/", paths[-1], paths)
-            state.all_model_checkpoint_timestamps.extend(times[step] for step in steps)
-            state.last_preserved_timestamp = last_preserved or time.time() - 1
-            storage.write_atomically(_listing_path(self._folder), text_format.MessageToString(state).encode())
-        else:
-            storage.remove(_listing_path(self._folder))
-        return tf.train.CheckpointManager(self._whole, self._folder, _KEEP_NEWEST, _KEEP_EVERY_HOURS)
-
-    def _clear_litter(self) -> None:
-        for folder in (self._logdir, self._folder):
-            for name in filter(_SAVE_LITTER.fullmatch, storage.list_names(folder)):
-                storage.remove(os.path.join(folder, name))
+        times |= dict.fromkeys([*unlisted, newest], now)
+        steps, last_kept, expired = sorted(step for step in times if step <= newest), last_kept or now - 1, []
+        for step in steps[:-_KEEP_NEWEST]:
+            if times[step] >= last_kept + _KEEP_EVERY_SECONDS:
+                last_kept = times[step]
+            else:
+                expired.append(step)
+        _write_listing(self._folder, {step: times[step] for step in steps[-_KEEP_NEWEST:]}, last_kept)
+        for step in expired:
+            checkpoint_files.remove(path_of(self._logdir, step))
 
 
-def path_of(logdir: str, step: int) -> str:
-    return os.path.join(logdir, FOLDER, f"ckpt-{step}")
-
-
-def _listing_path(folder: str) -> str:
-    return os.path.join(folder, "checkpoint")
+def _write_listing(folder: str, times: dict[int, float], last_kept: float) -> None:
+    names = [f"ckpt-{step}" for step in times]
+    state = CheckpointState(
+        model_checkpoint_path=names[-1],
+        all_model_checkpoint_paths=names,
+        all_model_checkpoint_timestamps=times.values(),
+        last_preserved_timestamp=last_kept,
+    )
+    storage.write_atomically(os.path.join(folder, _LISTING), text_format.MessageToString(state).encode())
 
 
 def _read_listing(folder: str) -> tuple[dict[int, float], float]:
-    """When each checkpoint that the manager knows was saved, and when it last kept one for good."""
+    """When each listed checkpoint was saved, and the last one that was kept for good. Nothing if it is damaged."""
     try:
-        state = tf.train.get_checkpoint_state(folder)
-    except ValueError:
-        state = None
-    if state is None:
+        state = text_format.Parse(storage.read_bytes(os.path.join(folder, _LISTING)).decode(), CheckpointState())
+    except (*storage.ABSENT, ValueError, text_format.ParseError):
         return {}, 0.0
     entries = zip(state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps, strict=False)
     times = {int(match[1]): saved for path, saved in entries if (match := _NAME.fullmatch(os.path.basename(path)))}
     return times, state.last_preserved_timestamp
-
-
-def _damage(path: str) -> str | None:
-    """Reading a tensor checks it against its stored checksum."""
-    try:
-        reader = tf.compat.v1.train.NewCheckpointReader(path)  # load_checkpoint can take a prefix for a folder.
-        for key in reader.get_variable_to_shape_map():
-            reader.get_tensor(key)
-    except _NO_ACCESS as error:
-        raise Fault(f"Cannot read {path}: {reason(error)}. Check your access to it.") from None
-    except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
-        return reason(error)
-    return None

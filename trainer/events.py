@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.image import metadata as image_metadata
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
@@ -30,7 +31,8 @@ class EventLog:
 
     def start_after(self, step: int, keep_validation: bool) -> None:
         """Removes what follows `step` and, unless `keep_validation`, the scores of that step too."""
-        tf.io.gfile.makedirs(self._folder)
+        storage.make_folder(self._folder)
+        storage.discard_temporaries(self._folder)
         names = self._file_names()
         self._last_stamp = max((_stamp(name) for name in names), default=0)
         for name in reversed(names):
@@ -90,14 +92,13 @@ def _wind_back(path: str, step: int, keep_validation: bool) -> bool:
     kept = [event for event, is_stale in zip(events, stale, strict=True) if not is_stale]
     steps = [event.step for event in kept if event.HasField("summary")]
     if not steps:
-        tf.io.gfile.remove(path)
+        storage.remove(path)
     elif any(stale) or not is_whole:
-        temporary = os.path.join(os.path.dirname(path), f"{storage.TEMPORARY_PREFIX}events")
-        storage.remove(temporary)
-        with tf.io.TFRecordWriter(temporary) as writer:
-            for event in kept:
-                writer.write(event.SerializeToString())
-        tf.io.gfile.rename(temporary, path, overwrite=True)
+        with storage.temporary_path(os.path.dirname(path)) as temporary:
+            with tf.io.TFRecordWriter(temporary) as writer:
+                for event in kept:
+                    writer.write(event.SerializeToString())
+            storage.rename(temporary, path)
     return any(earlier < step for earlier in steps)
 
 
@@ -111,6 +112,6 @@ def _read(path: str) -> tuple[list[Event], bool]:
     try:
         for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
             events.append(Event.FromString(record))
-    except tf.errors.DataLossError:
+    except (tf.errors.DataLossError, DecodeError):
         return events, False
     return events, True

@@ -9,6 +9,7 @@ from typing import NoReturn
 import tensorflow as tf
 
 from base.faults import Diverged, Fault
+from base.locking import Lease
 from base.signals import StopRequest
 from trainer.bad_records import BadRecords
 from trainer.best import Best
@@ -36,7 +37,8 @@ class Loop:
     validator_at: Callable[[int], Validator]
     bad_records: BadRecords
     checkpoints: Checkpoints
-    history: History | None  # Only the chief writes.
+    lease: Lease | None  # Only the chief writes.
+    history: History | None
     best: Best | None
     progress: Progress
     profiler: Profiler
@@ -125,6 +127,7 @@ class Loop:
         if not all(map(math.isfinite, scores.values())):
             self._diverge(self.step, "the validation loss")
         with self.cluster.together("save the best weights"):
+            self._confirm_lease()
             if self.best:
                 self.best.consider(self.step, scores)
         return scores
@@ -138,6 +141,7 @@ class Loop:
                 self.best.settle()
 
     def _log(self, report: Report, scores: dict[str, float]) -> None:
+        self._confirm_lease()
         if self.history:
             self.history.add(self.step, self.cluster.replicas, report, scores)
         self.progress.show(self.step, report.scalars, scores)
@@ -145,11 +149,16 @@ class Loop:
     def _save(self) -> None:
         self._check_weights()
         with self.cluster.together(f"save step {self.step}"):
+            self._confirm_lease()
             if self.cluster.is_chief:
                 self.checkpoints.save(self.step)
         self._saved_step = self.step
         if self.best:
             self.best.settle()
+
+    def _confirm_lease(self) -> None:
+        if self.lease:
+            self.lease.confirm()
 
     def _check_weights(self) -> None:
         if name := self.state.first_non_finite():

@@ -4,8 +4,6 @@ import json
 import os
 from typing import Any
 
-import tensorflow as tf
-
 from base import storage
 
 FILE = "metrics.jsonl"
@@ -24,7 +22,7 @@ class MetricsFile:
         storage.write_atomically(self._path, b"".join(self._lines_up_to(step)))
 
     def append(self, row: Row) -> None:
-        with tf.io.gfile.GFile(self._path, "ab") as file:
+        with storage.open_file(self._path, "ab") as file:
             file.write(_line(row))
 
     def replace_last(self, row: Row) -> None:
@@ -32,7 +30,7 @@ class MetricsFile:
 
     def _lines_up_to(self, step: int) -> list[bytes]:
         """Parses only the lines at the end, which include any that a kill cut short."""
-        lines = storage.read_bytes(self._path).splitlines() if tf.io.gfile.exists(self._path) else []
+        lines = storage.read_bytes(self._path).splitlines() if storage.exists(self._path) else []
         while lines and not _is_row_up_to(lines[-1], step):
             lines.pop()
         return [line + b"\n" for line in lines]

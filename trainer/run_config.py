@@ -11,8 +11,10 @@ import tensorflow as tf
 
 from base import storage
 from base.faults import Fault, FlagFault
+from base.json_data import field
 from base.version import VERSION
-from settings.options import Option, Patterns, Values, options_of
+from settings.options import Option, Values, options_of
+from settings.request import check_forms
 from settings.train import TrainSettings
 
 FILE = "config.json"
@@ -28,6 +30,7 @@ class RunConfig:
     recipe_values: Values  # As the recipe had them, to tell later whether it was edited.
     changes: list[Values]  # Each with `step`, `setting`, `old` and `new`.
     recipe_release: str = VERSION  # The release that read `recipe_values`.
+    weights_revision: str = ""  # The commit on the Hugging Face Hub that --init_from was read at.
 
 
 def write_config(logdir: str, config: RunConfig) -> None:
@@ -50,14 +53,16 @@ def write_config(logdir: str, config: RunConfig) -> None:
 def read_config(logdir: str) -> RunConfig | None:
     path = os.path.join(logdir, FILE)
     with storage.failing_as(f"Cannot read {path}", "Check --logdir and your access to it."):
-        if not tf.io.gfile.isdir(logdir) or not tf.io.gfile.exists(path):
+        if not storage.exists(path):
             return None
         content = storage.read_bytes(path)
     try:
         document = json.loads(content)
-        if document["format_version"] > FORMAT_VERSION:
+        if field(document, "format_version", int) > FORMAT_VERSION:
             raise Fault(f"{path} has format {document['format_version']}, from a later evenstep. Upgrade to go on.")
-        return _from_document(document)
+        config = _from_document(document)
+        check_forms(vars(config.settings))
+        return config
     except (ValueError, KeyError, TypeError, AttributeError, FlagFault) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise Fault(
@@ -69,20 +74,19 @@ def _from_document(document: dict[str, Any]) -> RunConfig:
     """A setting that is absent is newer than the run, and its default is what the run did."""
     options = options_of(TrainSettings)
     return RunConfig(
-        TrainSettings(**{name: _restore(each, document[name]) for name, each in options.items() if name in document}),
-        list(document["class_names"]),
-        int(document["training_examples"]),
-        str(document["training_digest"]),
+        TrainSettings(**{name: _restore(each, document) for name, each in options.items() if name in document}),
+        field(document, "class_names", list[str]),
+        field(document, "training_examples", int),
+        field(document, "training_digest", str),
         {name: tuple(value) if isinstance(value, list) else value for name, value in document["recipe_values"].items()},
-        list(document["changes"]),
-        str(document.get("recipe_release", "0.1.0")),
+        field(document, "changes", list[dict]),
+        field({"recipe_release": "0.1.0"} | document, "recipe_release", str),
+        field({"weights_revision": ""} | document, "weights_revision", str),
     )
 
 
-def _restore(each: Option, value: Any) -> Any:
-    kinds = {Patterns: list, float: int | float}.get(each.kind, each.kind)
-    if not isinstance(value, kinds):
-        raise TypeError(f'"{each.name}" cannot be {json.dumps(value)}')
+def _restore(each: Option, document: dict[str, Any]) -> Any:
+    value = field(document, each.name, each.kind)
     if value != each.default:
         each.check(value)
     return tuple(value) if isinstance(value, list) else value
