@@ -3,7 +3,6 @@
 import os
 
 import numpy as np
-import tensorflow as tf
 
 from base import storage
 from base.console import say
@@ -34,13 +33,13 @@ def builtin_pattern(ref: DataRef) -> str:
     cache = storage.cache_folder("builtin")
     folder, partial = os.path.join(cache, name), os.path.join(cache, f"{name}.partial")
     with storage.failing_as(f"Cannot keep {dataset} in {cache}", "Set EVENSTEP_CACHE_DIR to a writable folder."):
-        if not tf.io.gfile.exists(folder):
-            tf.io.gfile.makedirs(cache)
+        if not storage.exists(folder):
+            storage.make_folder(cache)
             with locked(cache, wait=True):
-                if not tf.io.gfile.exists(folder):  # Another process may have built it meanwhile.
+                if not storage.exists(folder):  # Another process may have built it meanwhile.
                     storage.remove(partial)
                     builders[name](partial)
-                    tf.io.gfile.rename(partial, folder)
+                    storage.rename(partial, folder)
     return os.path.join(folder, f"{ref.split}-*")
 
 

@@ -2,9 +2,8 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-
-import tensorflow as tf
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from base import storage
 from base.faults import Fault
@@ -12,6 +11,11 @@ from base.text import decode_lines
 
 LABELS_FILE = "labels.txt"
 RELABELING_FILE = "relabeling.csv"
+
+
+class ClassNames(NamedTuple):
+    names: list[str]
+    origin: str  # For messages.
 
 
 def normalized(name: str) -> str:
@@ -36,22 +40,8 @@ def write_class_names(path: str, names: Sequence[str]) -> None:
     storage.write_atomically(path, "".join(f"{name}\n" for name in names).encode())
 
 
-def class_names_beside(shard_paths: Iterable[str]) -> dict[str, list[str]]:
-    """The names in each folder that has some, by the path of their file."""
-    paths = sorted({os.path.join(os.path.dirname(path), LABELS_FILE) for path in shard_paths})
-    return {path: read_class_names(path) for path in paths if tf.io.gfile.exists(path)}
-
-
-def agreed_class_names(lists: Mapping[str, list[str]]) -> tuple[list[str], str]:
-    """The longest list and its origin. Shards that are used together must number the classes alike."""
-    if not lists:
-        return [], ""
-    longest = max(lists, key=lambda path: len(lists[path]))
-    for path, names in lists.items():
-        for number, (name, other) in enumerate(zip(names, lists[longest], strict=False)):
-            if name != other:
-                raise Fault(
-                    f"Class {number} is '{other}' in {longest} but '{name}' in {path}. "
-                    f"Build the second set again with --labels={longest}."
-                )
-    return lists[longest], longest
+def class_names_beside(shard_paths: Iterable[str]) -> dict[str, ClassNames]:
+    """For each shard whose folder has some."""
+    files = {path: os.path.join(os.path.dirname(path), LABELS_FILE) for path in shard_paths}
+    found = {file: ClassNames(read_class_names(file), file) for file in set(files.values()) if storage.exists(file)}
+    return {path: found[file] for path, file in files.items() if file in found}

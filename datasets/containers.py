@@ -3,8 +3,7 @@
 import zlib
 from collections.abc import Iterator
 
-import tensorflow as tf
-
+from base import storage
 from base.faults import Fault, reason
 from datasets.framing import HEADER_BYTES, BrokenShard, framed, is_header
 
@@ -15,7 +14,7 @@ _ARRAY_RECORDS_AT_ONCE = 64
 
 
 def container_of(path: str) -> str:
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with storage.open_file(path) as file:
         head = file.read(HEADER_BYTES)
     if not head or is_header(head):  # First, since a length may begin with the same bytes as a compressed stream.
         return PLAIN
@@ -33,7 +32,7 @@ def plain_chunks(path: str, container: str) -> Iterator[bytes]:
 
 
 def _chunks(path: str) -> Iterator[bytes]:
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with storage.open_file(path) as file:
         yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
 
 
@@ -60,7 +59,7 @@ def _from_array_record(path: str) -> Iterator[bytes]:
     except ImportError:  # TFDS installs it only on Linux.
         raise Fault(
             f"{path} is an ArrayRecord file, and this system lacks the package array_record. "
-            "Install it, or delete that build and run `prepare`, which writes TFRecord files."
+            "Install it, or run `prepare` with another --data_dir, which writes TFRecord files."
         ) from None
     reader = ArrayRecordReader(path)
     try:

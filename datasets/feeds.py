@@ -125,4 +125,7 @@ def plain_options() -> tf.data.Options:
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
+    # One cheap rewrite must stay. Without any, TensorFlow 2.20 frees the pipeline of a distributed iterator while its
+    # thread may still be waiting for a slow batch, and the process ends in a segmentation fault.
+    options.experimental_optimization.noop_elimination = True
     return options

@@ -51,7 +51,7 @@ def save(stored: StoredIndex, path: str) -> None:
     text = json.dumps(facts | {"stamp": stored.stamp, "container": stored.container})
     content = io.BytesIO()
     np.savez_compressed(content, format_version=FORMAT_VERSION, facts=np.bytes_(text), **arrays)
-    tf.io.gfile.makedirs(os.path.dirname(path))
+    storage.make_folder(os.path.dirname(path))
     storage.write_atomically(path, content.getvalue())
 
 
@@ -72,5 +72,15 @@ def load(path: str) -> StoredIndex | None:
                 end_checksums=tuple(facts["end_checksums"]),
             )
             return StoredIndex(index, tuple(facts["stamp"]), facts["container"])
-    except (*storage.FILE_ERRORS, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except (
+        *storage.FILE_ERRORS,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
         return None

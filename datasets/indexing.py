@@ -6,8 +6,6 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-import tensorflow as tf
-
 from base import storage
 from base.console import notice, progress_bar
 from base.faults import reason
@@ -135,7 +133,7 @@ def _describes(stored: StoredIndex, path: str, stamp: Stamp, was_uploaded: bool)
 
 def _end_checksums(path: str, index: ShardIndex, size: int) -> tuple[int, ...]:
     checksums = []
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with storage.open_file(path) as file:
         for end in (int(index.lengths[0]) + FRAMING_BYTES, size) if len(index.lengths) else ():
             file.seek(end - 4)
             checksums.append(int.from_bytes(file.read(4), "little"))

@@ -51,7 +51,7 @@ def writing(shard: str) -> Iterator[CopyWriter]:
         with _caching(shard):
             os.makedirs(folder_for(shard), exist_ok=True)
             stack.enter_context(locked(folder_for(shard), wait=True))
-            stack.callback(storage.remove, writer.partial)
+            stack.callback(storage.discard, writer.partial)
             open(writer.partial, "wb").close()
         yield writer
 

@@ -34,4 +34,4 @@ def _locate(ref: DataRef, settings: TrainSettings, asked: Keys, label_offset: in
 
         return locate_tfds(ref, settings, asked, label_offset)
     paths = expand(ref.patterns or (builtin_pattern(ref),), ref.flag)
-    return LocatedSet([Stretch(path) for path in paths], asked, label_offset, class_names_beside(paths), True)
+    return LocatedSet([Stretch(path) for path in paths], asked, label_offset, class_names_beside(paths))

@@ -11,7 +11,7 @@ from typing import Any
 from base.arguments import call_checked
 from base.faults import FlagFault, suggestion
 from datasets.ops.op import Claim, Op
-from datasets.ops.registry import OPS
+from datasets.ops.registry import OPS, SIZING_OPS
 
 _KEY_ARGUMENTS = ("key", "inkey", "outkey")  # big_vision gives these to every op on images.
 
@@ -49,13 +49,39 @@ def parse_steps(text: str, flag: str) -> list[Step]:
     return steps
 
 
+def for_any_size(text: str, image_size: int) -> str:
+    """A run's string with its sizes made to follow --image_size, and without the ops that name its classes.
+
+    No op is made: one from the run's plugins must be a fault only if the string comes to be used.
+    """
+    calls = [(place.call, read_call(place.call)[0]) for place in _places(re.sub(r"\s", " ", text), "")]
+    return "|".join(
+        _with_placeholders(call, name, image_size) if name in SIZING_OPS else call
+        for call, name in calls
+        if name not in ("onehot", "copy")
+    )
+
+
+def _with_placeholders(call: str, name: str, image_size: int) -> str:
+    """The first parameter of each sizing op but `decode` is a side, or a height and a width."""
+    node, parameter = ast.parse(call, mode="eval").body, next(iter(inspect.signature(OPS[name]).parameters))
+    if name == "decode" or not isinstance(node, ast.Call):
+        return call
+    sizes = node.args[:1] or [keyword.value for keyword in node.keywords if keyword.arg == parameter]
+    for side in reversed([side for size in sizes for side in getattr(size, "elts", [size])[:2]]):
+        if isinstance(side, ast.Constant) and isinstance(side.value, int):
+            ratio = "" if side.value == image_size else f"/{image_size / side.value!r}"
+            call = f"{call[: side.col_offset]}{{image_size{ratio}}}{call[side.end_col_offset :]}"
+    return call
+
+
 def _places(text: str, flag: str) -> Iterator[Place]:
     for segment in re.finditer(r"[^|\s][^|]*", text):
         yield Place(flag, text, segment.start(), segment[0].rstrip())
 
 
 def _make_op(call: str) -> tuple[str, Op | Claim]:
-    name, arguments, keywords = _read_call(call)
+    name, arguments, keywords = read_call(call)
     if name not in OPS:
         raise ValueError(f"there is no op `{name}`.{suggestion(name, OPS)} The ops are {', '.join(OPS)}.")
     op = call_checked(OPS[name], name, arguments, _without_image_keys(keywords, inspect.signature(OPS[name])))
@@ -71,7 +97,7 @@ def _without_image_keys(keywords: dict[str, Any], signature: inspect.Signature) 
     return {key: value for key, value in keywords.items() if key not in extra}
 
 
-def _read_call(call: str) -> tuple[str, list[Any], dict[str, Any]]:
+def read_call(call: str) -> tuple[str, list[Any], dict[str, Any]]:
     try:
         match ast.parse(call, mode="eval").body:
             case ast.Name(id=name):

@@ -1,20 +1,18 @@
 """Expands file patterns: globs, and `name@N` for a numbered set of shards."""
 
 import collections
-import glob
 import os
 import re
-
-import tensorflow as tf
 
 from base import storage
 from base.console import notice
 from base.faults import Fault, listing
+from base.paths import absolute
 from datasets.class_names import LABELS_FILE, RELABELING_FILE
-from settings.data_refs import absolute
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5,})-of-(?P<total>\d{5,})(?P<suffix>\.[\w.]+)?")
 _SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<total>\d{1,6})(?P<suffix>\.[\w.]+)?")
+BUILD_JOURNAL = ".building/journal.json"  # Exists only while old and new files lie side by side.
 _COMPANIONS = (LABELS_FILE, RELABELING_FILE, "dataset_info.json", "features.json")
 
 
@@ -28,16 +26,23 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
     for pattern in patterns:
         with storage.failing_as(f"Cannot list {pattern}", f"Check --{flag} and your access to it."):
             paths.update(map(absolute, _expand_one(pattern, flag)))
+    for folder in sorted(set(map(os.path.dirname, paths))):
+        if storage.exists(os.path.join(folder, BUILD_JOURNAL)):
+            raise Fault(
+                f"A build is replacing the records in {folder}, or was killed while it did. "
+                "Wait for it, or run that `build` command again, which completes it."
+            )
     _note_incomplete_sets(paths, flag)
     return sorted(paths)
 
 
 def _expand_one(pattern: str, flag: str) -> list[str]:
-    if tf.io.gfile.exists(pattern) and not tf.io.gfile.isdir(pattern):
+    if storage.exists(pattern) and not storage.is_folder(pattern):
         return [pattern]
     if shard_set := _SHARD_SET.fullmatch(pattern):
         return _whole_set(shard_set, flag)
-    if matches := [path for path in _matching_files(pattern) if os.path.basename(path) not in _COMPANIONS]:
+    found = [path for path in storage.matching(pattern) if os.path.basename(path) not in _COMPANIONS]
+    if matches := [path for path in found if not storage.is_folder(path)]:
         return matches
     raise Fault(f"--{flag}: no file matches {pattern}. {_what_is_there(pattern)}")
 
@@ -54,21 +59,8 @@ def _whole_set(shard_set: re.Match[str], flag: str) -> list[str]:
     return paths
 
 
-def _matching_files(pattern: str) -> list[str]:
-    if not storage.is_local(pattern):
-        try:
-            return [path for path in tf.io.gfile.glob(pattern) if not tf.io.gfile.isdir(path)]
-        except tf.errors.NotFoundError:
-            return []
-    # Brackets in the name of a folder that exists, as in "photos [2024]", are no wildcard.
-    folder = os.path.dirname(pattern)
-    while folder and not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    return [path for path in glob.glob(glob.escape(folder) + pattern[len(folder) :]) if not os.path.isdir(path)]
-
-
 def _what_is_there(pattern: str) -> str:
-    folder = pattern if tf.io.gfile.isdir(pattern) else os.path.dirname(pattern) or "."
+    folder = pattern if storage.is_folder(pattern) else os.path.dirname(pattern) or "."
     shards = filter(None, map(SHARD_NAME.fullmatch, storage.list_names(folder)))
     if stems := sorted({shard["stem"] for shard in shards}):
         return "That folder has " + ", ".join(f"'{os.path.join(folder, stem)}-*'" for stem in stems) + "."

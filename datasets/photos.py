@@ -1,6 +1,5 @@
 """Finds the image files that --images names, and prepares them for a model."""
 
-import glob
 import io
 import itertools
 import os
@@ -10,7 +9,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from base.faults import Fault, reason
+from base import storage
+from base.console import notice
+from base.faults import Fault, listing, reason
 from base.parallel import in_threads
 from datasets.building.class_folders import image_files_below, is_sidecar
 from datasets.building.encoding import is_usable_as_it_is
@@ -25,12 +26,12 @@ class Photo(NamedTuple):
 
 def find_photos(patterns: Sequence[str]) -> list[str]:
     """Each once, in the order given. Folders are searched to any depth, as by `build`."""
-    if os.path.exists(whole := ",".join(patterns)):  # The commas were part of a name.
-        patterns = [whole]
     paths: list[str] = []
     for pattern in patterns:
-        matches = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+        matches = [pattern] if os.path.exists(pattern) else _matching(pattern)
         found = [path for match in matches for path in _files(match, was_named=match == pattern)]
+        if others := sorted(filter(os.path.isfile, set(matches).difference(found))):
+            notice(f"left out files that are not images ({len(others):,}):{listing(others, most=5)}")
         if not found:
             raise Fault(f"--images: there is no image file in {pattern}. Give local files, folders or globs.")
         paths += found
@@ -54,6 +55,11 @@ def prepared_batches(
     prepared = in_threads(prepare, paths)
     while some := list(itertools.islice(prepared, batch_size)):
         yield [photo for photo, _ in some], [image for _, image in some if image is not None]
+
+
+def _matching(pattern: str) -> list[str]:
+    with storage.failing_as(f"Cannot list {pattern}", "Check --images and your access to it."):
+        return [path or "." for path in storage.matching(pattern, recursive=True)] if storage.is_local(pattern) else []
 
 
 def _files(path: str, was_named: bool) -> list[str]:

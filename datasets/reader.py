@@ -1,12 +1,13 @@
 """Fetches records by number, reading neighbours in one piece. TensorFlow ops only, so it runs on any worker."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from datasets.record_keys import Keys
 from datasets.records import RecordSet
 
 _MAX_BUFFER_BYTES = 2**24
@@ -16,16 +17,17 @@ _REMOTE_MAX_GAP = 8  # Reading over a few unwanted records is cheaper than anoth
 
 class RecordReader:
     def __init__(self, records: RecordSet) -> None:
-        self._paths = tf.constant([part.plain_path for part in records.parts])
+        self._paths = tf.constant([os.fsencode(part.plain_path) for part in records.parts])
         self._part_starts = tf.constant(records.part_starts)
         self._offsets = tf.constant(records.offsets)
         self._sizes = tf.constant(records.sizes)
         self._flawed = tf.constant([*sorted(records.flaws), len(records)], tf.int64)
         self._is_local = all(records.reads_locally)
-        self._keys = sorted({part.keys for part in records.parts if part.positions})
-        self._keys_of_part = tf.constant([self._keys.index(p.keys) if p.positions else 0 for p in records.parts])
-        self._label_offset = records.label_offset
-        self._most_labels = records.labels.shape[1]
+        self._keys = sorted({part.keys.image for part in records.parts if part.positions})
+        self._keys_of_part = tf.constant([self._keys.index(p.keys.image) if p.positions else 0 for p in records.parts])
+        # From the index and not from the records, since classes may have been renumbered by their names.
+        labels = np.maximum(records.labels, -1)
+        self._labels = tf.constant(labels if records.is_multi_label else labels[:, 0])
 
     def read(self, numbers: tf.Tensor) -> tf.Tensor:
         """The serialised records, in the order of `numbers`."""
@@ -56,23 +58,12 @@ class RecordReader:
         )
 
     def parse(self, record: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The encoded image and its label; in a multi-label set, its labels padded with -1. Nothing has a default."""
-        parsers = [functools.partial(self._parse, record, keys) for keys in self._keys]
+        """The encoded image and its label; in a multi-label set, its labels padded with -1."""
+        parsers = [functools.partial(_image_in, record, key) for key in self._keys]
         if len(parsers) == 1:
-            return parsers[0]()
-        return tf.switch_case(self._keys_of_part[self._part_of(number[tf.newaxis])[0]], parsers)
-
-    def _parse(self, record: tf.Tensor, keys: Keys) -> tuple[tf.Tensor, tf.Tensor]:
-        is_single = self._most_labels == 1
-        label = tf.io.FixedLenFeature([], tf.int64) if is_single else tf.io.FixedLenSequenceFeature([], tf.int64, True)
-        parsed = tf.io.parse_single_example(
-            record, {keys.image: tf.io.FixedLenFeature([], tf.string), keys.label: label}
-        )
-        labels = tf.cast(parsed[keys.label], tf.int32) + self._label_offset
-        if not is_single:
-            padding = [[0, self._most_labels - tf.size(labels)]]
-            labels = tf.ensure_shape(tf.pad(labels, padding, constant_values=-1), [self._most_labels])
-        return parsed[keys.image], labels
+            return parsers[0](), tf.gather(self._labels, number)
+        image = tf.switch_case(self._keys_of_part[self._part_of(number[tf.newaxis])[0]], parsers)
+        return image, tf.gather(self._labels, number)
 
     def _part_of(self, numbers: tf.Tensor) -> tf.Tensor:
         return tf.searchsorted(self._part_starts, numbers, side="right") - 1
@@ -106,6 +97,10 @@ def or_else(work: Callable[[Any], Any], argument: Any, fallback: Callable[[], An
     """A graph's try and except."""
     tried = tf.data.Dataset.from_tensors((argument,)).map(work).ignore_errors()
     return tried.concatenate(tf.data.Dataset.range(1).map(lambda _: fallback())).take(1).get_single_element()
+
+
+def _image_in(record: tf.Tensor, key: str) -> tf.Tensor:
+    return tf.io.parse_single_example(record, {key: tf.io.FixedLenFeature([], tf.string)})[key]
 
 
 def _span(path: tf.Tensor, start: tf.Tensor, buffer_bytes: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:

@@ -2,10 +2,9 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from base import storage
 from datasets.framing import FRAMING_BYTES, HEADER_BYTES
@@ -70,6 +69,11 @@ class RecordSet:
         self.labels[odd] = NO_LABEL
         self.labels = np.ascontiguousarray(self.labels[:, :1])
 
+    def label_views(self) -> Iterator[tuple[Part, np.ndarray]]:
+        """Each part with its rows of `labels`, which may be changed in place."""
+        for part, start in zip(self.parts, self.part_starts.tolist(), strict=False):
+            yield part, self.labels[start : start + len(part.positions)]
+
     def labelled(self) -> np.ndarray:
         """The numbers of the sound records that have a label. In a multi-label set, some may have none."""
         return np.flatnonzero(self.labels[:, 0] != NO_LABEL)
@@ -88,7 +92,7 @@ class RecordSet:
         """Shard, position and, if it has one, id."""
         part, position = self.locate(number)
         try:
-            with tf.io.gfile.GFile(part.plain_path, "rb") as file:
+            with storage.open_file(part.plain_path) as file:
                 file.seek(int(self.offsets[number]) + HEADER_BYTES)
                 record_id = id_of(file.read(int(self.sizes[number]) - FRAMING_BYTES))
         except storage.FILE_ERRORS:

@@ -10,12 +10,12 @@ import numpy as np
 from base import storage
 from base.console import counted, notice
 from base.faults import Fault, listing, raise_together
-from datasets.class_names import agreed_class_names
+from datasets.class_names import ClassNames
 from datasets.indexing import Indexer, Shard
 from datasets.labels import Classes
 from datasets.locating import locate_all
-from datasets.record_keys import Keys
 from datasets.records import RecordSet
+from datasets.renumbering import joined_names, renumber_by_name
 from datasets.sets import LocatedSet
 from settings.data_refs import DataRef, all_refs, retrieval_refs, scored_refs, training_ref, validation_refs
 from settings.train import TrainSettings
@@ -76,7 +76,7 @@ class OpenedData:
         if self.retrieval:
             asked, offered = (each.labels[each.labelled()] for each in self.retrieval.values())
             if not np.isin(asked, offered).any():
-                raise Fault("No query has the label of an index image. Build both sets with the same --labels.")
+                raise Fault("No query has the class of an index image. Name the classes alike in both sets.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,18 +94,18 @@ def open_run_data(settings: TrainSettings, indexer: Indexer) -> RunData:
     """Fails only where there is nothing to look at. `require_sound` and `check` judge the rest."""
     located, opened, damage = _open_all(all_refs(settings), settings, indexer)
     train = opened[training_ref(settings)]
-    classes = Classes(settings, train, *_class_names(located, located[training_ref(settings)]))
+    names = _training_names(located, training_ref(settings))
+    classes = Classes(settings, train, *names)
+    _renumber(located, opened, names)
     return RunData(*_by_role(opened, settings), classes, damage, train)
 
 
-def open_scored_data(settings: TrainSettings, indexer: Indexer, class_names: list[str], names_bind: bool) -> OpenedData:
+def open_scored_data(settings: TrainSettings, indexer: Indexer, class_names: list[str]) -> OpenedData:
     """Without the training data, for a model whose classes are known."""
     located, opened, damage = _open_all(scored_refs(settings), settings, indexer)
     if not opened:
         raise Fault("There is no data to score. Name some with --validation_split or --validation_file_pattern.")
-    if names_bind and class_names != list(map(str, range(len(class_names)))):
-        of_model = LocatedSet([], Keys(), 0, {"the run": class_names}, names_bind=True)
-        _class_names({DataRef("", ""): of_model, **located}, of_model)
+    _renumber(located, opened, ClassNames(class_names, "the model"))
     classes = Classes(settings, next(iter(opened.values())), class_names, "the model")
     return OpenedData(*_by_role(opened, settings), classes, damage)
 
@@ -127,7 +127,10 @@ def _open_all(
             notice(
                 f"{ref.title} has several labels for some images, and none for {unlabelled:,}, which are not scored."
             )
-    agreed_class_names({path: names for ref in for_retrieval for path, names in located[ref].class_names.items()})
+    searched = {ref: located[ref] for ref in for_retrieval}
+    _renumber(
+        searched, opened, joined_names(names for each in searched.values() for names in each.class_names.values())
+    )
     return {ref: each for ref, each in located.items() if ref not in for_retrieval}, opened, damage
 
 
@@ -164,22 +167,17 @@ def _describe_damage(shards: Mapping[str, Shard], located: LocatedSet) -> Iterat
         yield from (f"{path} {trouble}." for path in paths)
 
 
-def _class_names(located: Mapping[DataRef, LocatedSet], train: LocatedSet) -> tuple[list[str], str]:
-    binding = {
-        origin: names for each in located.values() if each.names_bind for origin, names in each.class_names.items()
-    }
-    names, origin = agreed_class_names(binding)
-    if not train.names_bind:
-        names, origin = agreed_class_names(train.class_names)
-    for each in located.values():
-        for other_origin, others in each.class_names.items():
-            for number, (name, other) in enumerate(zip(names, others, strict=False)):
-                if name != other:
-                    notice(
-                        f"class {number} is '{name}' in {origin} but '{other}' in {other_origin}. Are they the same?"
-                    )
-                    break
-    return names, origin
+def _training_names(located: Mapping[DataRef, LocatedSet], train: DataRef) -> ClassNames:
+    """Those of the training data. A validation set may continue that list, or supply one where there is none."""
+    names = joined_names(located[train].class_names.values())
+    of_files = [each for ref in located if not ref.is_tfds for each in located[ref].class_names.values()]
+    longer = [each for each in of_files if each.names[: len(names.names)] == names.names]
+    return names if train.is_tfds else max([names, *longer], key=lambda each: len(each.names))
+
+
+def _renumber(located: Mapping[DataRef, LocatedSet], opened: Mapping[DataRef, RecordSet], classes: ClassNames) -> None:
+    for ref, each in located.items() if classes.names else ():
+        renumber_by_name(opened[ref], each.class_names, classes)
 
 
 def _list_flaws(sets: list[RecordSet]) -> str:

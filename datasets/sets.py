@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from datasets.class_names import ClassNames
 from datasets.record_keys import Keys
 
 
@@ -18,5 +19,4 @@ class LocatedSet:
     stretches: Sequence[Stretch]
     keys: Keys
     label_offset: int
-    class_names: Mapping[str, list[str]]  # By where they were read.
-    names_bind: bool = False  # Other names in another such set mean that the two number their classes differently.
+    class_names: Mapping[str, ClassNames]  # By the path of each shard that has some.

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from base import storage
 from base.console import in_terminal
 from base.faults import Fault, reason
 from datasets.tfds_sets import builder_name, require_known
@@ -50,7 +50,7 @@ def _builder(name: str, data_dir: str) -> Any:
 def _require_manual_files(name: str, splits: Collection[str], manual_dir: str) -> None:
     files = _MANUAL_FILES.get(builder_name(name), {})
     needed = sorted({file for split, file in files.items() if not split or split in splits})
-    if missing := [file for file in needed if not tf.io.gfile.exists(os.path.join(manual_dir, file))]:
+    if missing := [file for file in needed if not storage.exists(os.path.join(manual_dir, file))]:
         raise Fault(
             f"{name} needs {' and '.join(missing)} in {manual_dir}. Log in at {_IMAGENET_SITE}, download what is "
             "missing, and put it there without unpacking it, or name its folder with --manual_dir."

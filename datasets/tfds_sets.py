@@ -13,6 +13,7 @@ from google.protobuf.json_format import ParseError
 from base import storage
 from base.console import notice
 from base.faults import Fault, reason, suggestion
+from datasets.class_names import ClassNames
 from datasets.record_keys import Keys
 from datasets.sets import LocatedSet, Stretch
 from settings.data_refs import DataRef
@@ -31,7 +32,7 @@ def locate_tfds(ref: DataRef, settings: TrainSettings, asked: Keys, label_offset
     if info.file_format and info.file_format.value not in _READABLE_FORMATS:
         raise Fault(
             f"{ref.dataset} was prepared as {info.file_format.value}, but only TFRecord and ArrayRecord files can be "
-            f"read. Delete {builder.data_dir} or choose another --data_dir, and run: {_prepare_command(ref, settings)}"
+            f"read. Prepare it in another --data_dir, with a command like: {_prepare_command(ref, settings)}"
         )
     if ref.is_optional and ref.split not in list(info.splits):
         notice(f"there is no validation. To have some, give --validation_split; {_existing_splits(ref, info)}.")
@@ -41,7 +42,9 @@ def locate_tfds(ref: DataRef, settings: TrainSettings, asked: Keys, label_offset
     keys = _keys(info, features, asked)
     names = list(getattr(features.get(keys.label), "names", None) or [])
     shifted = [*map(str, range(label_offset)), *names[max(0, -label_offset) :]]
-    return LocatedSet(stretches, keys, label_offset, {ref.dataset: shifted} if names else {})
+    return LocatedSet(
+        stretches, keys, label_offset, {each.path: ClassNames(shifted, ref.dataset) for each in stretches if names}
+    )
 
 
 def prepared_builder(name: str, data_dir: str) -> Any:
@@ -52,7 +55,7 @@ def prepared_builder(name: str, data_dir: str) -> Any:
     except (*storage.FILE_ERRORS, ValueError, KeyError, RuntimeError, ParseError) as error:
         raise Fault(
             f"The description of {name} in {data_dir} cannot be read: {reason(error)}. "
-            "Check your access to it, or delete the data set's folder and run `prepare`."
+            "Check your access to it, or run `prepare` with another --data_dir."
         ) from None
 
 
@@ -82,7 +85,7 @@ def _stretches(ref: DataRef, builder: Any, settings: TrainSettings) -> list[Stre
     for name in split_names(ref.split):
         if name not in (*info.splits, "all"):
             remedy = suggestion(name, info.splits) or (
-                f" Name one of those or, if a download was missing when it was prepared, delete {builder.data_dir} "
+                f" Name one of those or, if a download was missing when it was prepared, move {builder.data_dir} away "
                 f"and run: {_prepare_command(ref, settings)}"
             )
             raise Fault(f"--{ref.flag}: there is no split `{name}`; {_existing_splits(ref, info)}.{remedy}")

@@ -17,7 +17,7 @@ from models import garden, resnet, small_networks, vit
 from models.backbone import Backbone
 from models.classifier import Classifier
 from models.delf import Delf
-from settings.backbone_options import parse_options
+from settings.backbone_options import options_text, parse_options
 from settings.train import TrainSettings
 
 # Each takes the keywords of --backbone_options.
@@ -52,6 +52,13 @@ def find_backbone(settings: TrainSettings) -> Backbone:
     if not isinstance(backbone, Backbone):
         raise FlagFault(f"The plugin's function `{name}` must return an evenstep_api.Backbone.")
     return backbone
+
+
+def with_new_run_defaults(settings: TrainSettings) -> TrainSettings:
+    """An option's own default must stay what stored runs did. A classifier keeps its backbone's pooling."""
+    better = {} if settings.task == "classify" else garden.options_for_new_run(settings.backbone)
+    options = options_text(better | parse_options(settings.backbone_options))
+    return dataclasses.replace(settings, backbone_options=options)
 
 
 def resolve_model(settings: TrainSettings) -> TrainSettings:

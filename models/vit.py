@@ -66,6 +66,7 @@ def vit(
     require(
         min(width, depth, mlp, heads) > 0 and width % heads == 0, f"the width {width} must divide into {heads} heads"
     )
+    require(max(width, mlp, pre_logits) <= 65_536 and depth <= 1024, "widths end at 65,536, and the depth at 1,024")
     require(positions == "learned" or (width % 4 == 0 and width > 4), "sincos2d needs a width of 8, 12, 16 and so on")
     require(0 <= dropout < 1 and pre_logits >= 0 and epsilon > 0, "dropout, pre_logits or epsilon is out of range")
     shape = Shape(

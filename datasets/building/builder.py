@@ -1,27 +1,21 @@
 """Adds splits to a folder of records, so that they appear complete or not at all."""
 
-import contextlib
 import os
-from collections.abc import Collection, Iterator, Mapping
-
-import tensorflow as tf
+from collections.abc import Collection, Mapping
 
 from base import storage
-from base.console import notice
 from base.faults import Fault
-from base.locking import LOCK_NAME, locked
 from base.signals import deferring_stop
-from datasets import index_files
+from datasets.building import output_folder
 from datasets.building.encoding import SoundImage, survey
-from datasets.building.numbering import number_classes
+from datasets.building.numbering import number_classes, without_gone_classes
 from datasets.building.shard_writer import write_splits
 from datasets.building.sources import Source
 from datasets.building.splitting import split_and_shuffle
 from datasets.class_names import LABELS_FILE, RELABELING_FILE, read_class_names, write_class_names
-from datasets.patterns import SHARD_NAME
 from settings.build import BuildSettings
 
-_STAGING = ".building"
+_RELABELING_HEADER = "new_label,old_label"
 
 
 def build_records(source: Source, settings: BuildSettings) -> tuple[dict[str, int], list[str]]:
@@ -31,18 +25,30 @@ def build_records(source: Source, settings: BuildSettings) -> tuple[dict[str, in
     split_names = [settings.split, *(name for name, is_wanted in wanted.items() if is_wanted)]
     with (
         storage.failing_as(f"Cannot write to {folder}", "Free some space, or choose another --output_directory."),
-        _staging_in(folder) as staging,
+        output_folder.staging_in(folder) as staging,
     ):
-        replaced = _shards_to_replace(settings, split_names)
-        names, labels = _number_classes(source, settings, keeps_shards=len(_shards_in(folder)) > len(replaced))
+        _refuse_writing_over_input(source, settings)
+        replaced = output_folder.shards_to_replace(folder, split_names, settings.overwrite)
+        names, labels, present = _number_classes(source, settings, replaced)
         splits = _splits(source, settings)
-        shards = write_splits(splits, labels, staging, settings)
-        with deferring_stop():  # Only renames are left; stopping among them would leave half a split.
-            write_class_names(os.path.join(folder, LABELS_FILE), names)
-            if source.writes_relabeling:
-                _write_relabeling(folder, {name: labels[name] for name in source.class_names})
-            _publish(staging, folder, shards, replaced)
+        write_splits(splits, labels, staging, settings)
+        if names != present:
+            write_class_names(os.path.join(staging, LABELS_FILE), names)
+        if source.writes_relabeling:
+            _write_relabeling(staging, {name: labels[name] for name in source.class_names})
+        with deferring_stop():
+            output_folder.publish(folder, replaced)
     return {split: len(images) for split, images in splits.items()}, names
+
+
+def _refuse_writing_over_input(source: Source, settings: BuildSettings) -> None:
+    labels, relabeling = (os.path.join(settings.output_directory, name) for name in (LABELS_FILE, RELABELING_FILE))
+    if os.path.exists(settings.source) and os.path.exists(labels) and os.path.samefile(settings.source, labels):
+        raise Fault(
+            f"The class names would be written over --source={settings.source}. Choose another --output_directory."
+        )
+    if source.writes_relabeling:
+        storage.check_output(relabeling, "output_directory", (_RELABELING_HEADER.encode(),))
 
 
 def _splits(source: Source, settings: BuildSettings) -> dict[str, list[SoundImage]]:
@@ -54,69 +60,29 @@ def _splits(source: Source, settings: BuildSettings) -> dict[str, list[SoundImag
 
 
 def _write_relabeling(folder: str, labels: Mapping[str, int]) -> None:
-    rows = ["new_label,old_label", *(f"{new},{old}" for old, new in labels.items())]
+    rows = [_RELABELING_HEADER, *(f"{new},{old}" for old, new in labels.items())]
     storage.write_atomically(os.path.join(folder, RELABELING_FILE), "".join(f"{row}\n" for row in rows).encode())
 
 
-@contextlib.contextmanager
-def _staging_in(folder: str) -> Iterator[str]:
-    is_new = not tf.io.gfile.exists(folder)
-    staging = os.path.join(folder, _STAGING)
-    tf.io.gfile.makedirs(folder)
-    with locked(folder):
-        storage.remove(staging)  # Left by a build that was killed.
-        try:
-            tf.io.gfile.makedirs(staging)
-            yield staging
-        finally:
-            storage.remove(staging)
-            storage.remove(os.path.join(folder, LOCK_NAME))
-            if is_new and not storage.list_names(folder):
-                storage.remove(folder)
-
-
-def _shards_in(folder: str) -> dict[str, str]:
-    """The split of each shard."""
-    return {shard.string: shard["stem"] for shard in map(SHARD_NAME.fullmatch, storage.list_names(folder)) if shard}
-
-
-def _shards_to_replace(settings: BuildSettings, splits: Collection[str]) -> list[str]:
-    shards = _shards_in(settings.output_directory)
-    clashing = [name for name, split in shards.items() if split in splits]
-    if clashing and not settings.overwrite:
-        raise Fault(
-            f"{settings.output_directory} already holds {shards[clashing[0]]}-* shards. "
-            "Add --overwrite to replace them, or choose another --split or --output_directory."
-        )
-    if clashing and (staying := sorted({f"{split}-*" for split in shards.values() if split not in splits})):
-        notice(f"{', '.join(staying)} will stay. Remove what was split off the same images, or it leaks into training.")
-    return clashing
-
-
-def _number_classes(source: Source, settings: BuildSettings, keeps_shards: bool) -> tuple[list[str], dict[str, int]]:
-    """The numbers must go on fitting the shards that stay in the folder."""
-    own_file = os.path.join(settings.output_directory, LABELS_FILE)
-    replaces_everything = settings.overwrite and not keeps_shards
-    present = read_class_names(own_file) if tf.io.gfile.exists(own_file) and not replaces_everything else []
-    if not settings.labels:
-        return number_classes(source, present, own_file, may_add=True)
-    given = read_class_names(settings.labels)
-    if given[: len(present)] != present:
-        raise Fault(
-            f"--labels={settings.labels} numbers the classes differently from {own_file}. "
-            "Drop --labels, or choose another --output_directory."
-        )
-    return number_classes(source, given, settings.labels, may_add=False)
-
-
-def _publish(staging: str, folder: str, shards: list[str], replaced: list[str]) -> None:
-    tf.io.gfile.makedirs(os.path.join(folder, index_files.INDEX_FOLDER))
-    for name in shards:
-        staged, final = os.path.join(staging, name), os.path.join(folder, name)
-        storage.remove(index_files.path_beside(final))
-        if tf.io.gfile.exists(index_files.path_beside(staged)):  # Shards without labels have none.
-            tf.io.gfile.rename(index_files.path_beside(staged), index_files.path_beside(final))
-        tf.io.gfile.rename(staged, final, overwrite=True)
-    for name in set(replaced).difference(shards):
-        tf.io.gfile.remove(os.path.join(folder, name))
-        storage.remove(index_files.path_beside(os.path.join(folder, name)))
+def _number_classes(
+    source: Source, settings: BuildSettings, replaced: Collection[str]
+) -> tuple[list[str], dict[str, int], list[str]]:
+    """All names, the numbers of the source's, and the names in the folder now. Shards that stay keep their numbers."""
+    folder, own_file = settings.output_directory, os.path.join(settings.output_directory, LABELS_FILE)
+    is_users = storage.exists(own_file) and not output_folder.is_ours(folder)
+    staying = output_folder.shards_in(folder).keys() - set(replaced)
+    is_binding = storage.exists(own_file) and (is_users or bool(staying) or not settings.overwrite)
+    present = read_class_names(own_file) if is_binding else []
+    if settings.labels:
+        given = read_class_names(settings.labels)
+        if given[: len(present)] != present or (is_users and given != present):
+            raise Fault(
+                f"--labels={settings.labels} numbers the classes differently from {own_file}. "
+                "Drop --labels, or choose another --output_directory."
+            )
+        is_own_file = storage.is_local(own_file) and os.path.realpath(settings.labels) == os.path.realpath(own_file)
+        return *number_classes(source, given, settings.labels, may_add=False), given if is_own_file else present
+    known = present
+    if replaced and present and not source.numbered:
+        known = without_gone_classes(present, source.class_names, output_folder.labels_in(folder, staying), own_file)
+    return *number_classes(source, known, own_file, may_add=not is_users), present

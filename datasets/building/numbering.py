@@ -30,6 +30,23 @@ def number_classes(
     return [*known, *new], numbers
 
 
+def without_gone_classes(present: Sequence[str], now: Sequence[str], used: set[int] | None, origin: str) -> list[str]:
+    """For a build that replaces some splits. The place of a class that no image has any more goes to a new one."""
+    names, before, after = list(present), set(present), set(now)
+    new, gone = [name for name in now if name not in before], [n for n, name in enumerate(names) if name not in after]
+    free = [number for number in gone if used is not None and number not in used]
+    for number, name in zip(free, new, strict=False):
+        names[number] = name
+    while len(names) - 1 in free[len(new) :]:
+        names.pop()
+    if kept := [names[number] for number in gone if number < len(names) and names[number] == present[number]]:
+        notice(
+            f"these classes have no image in this source, but the shards that stay keep them in {origin}. If a class "
+            f"was renamed, build all splits again in a new folder:{listing(kept, most=5)}"
+        )
+    return names
+
+
 def _are_numbers_of(labels: Sequence[str], known: Sequence[str]) -> bool:
     """Numbers in the source and only words in --labels: the numbers are its lines."""
     return not any(map(is_number, known)) and all(is_number(label) and int(label) < len(known) for label in labels)

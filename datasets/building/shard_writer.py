@@ -22,9 +22,7 @@ _SHARD_BYTES = 128 * 2**20
 
 def write_splits(
     splits: Mapping[str, Sequence[SoundImage]], labels: Mapping[str, int], folder: str, settings: BuildSettings
-) -> list[str]:
-    """Returns the names of the shards."""
-
+) -> None:
     def record_of(image: SoundImage) -> bytes:
         source = image.source
         label = None if source.class_name is None else labels[source.class_name]
@@ -38,14 +36,13 @@ def write_splits(
         shards |= _cut(split, images, settings.num_shards)
     with progress_bar("Writing records", sum(map(len, shards.values())), unit=" images") as bar:
         for name, images in shards.items():
-            with tf.io.TFRecordWriter(os.path.join(folder, name)) as writer:
+            with tf.io.TFRecordWriter(os.fsencode(os.path.join(folder, name))) as writer:
                 for record in in_threads(record_of, images):
                     writer.write(record)
                     bar.update()
             storage.flush_to_disk(os.path.join(folder, name))
             if images[0].source.class_name is not None:
                 _write_index(os.path.join(folder, name))
-    return list(shards)
 
 
 def _cut(split: str, images: Sequence[SoundImage], num_shards: int) -> dict[str, Sequence[SoundImage]]:

@@ -6,12 +6,13 @@ import os
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from base import storage
 from base.faults import FlagFault
 
 SAMPLES = 48
+_MARK = b"Drawn by evenstep"  # Tells our pictures, which may be replaced, from photos.
 _COLUMNS = 8
 _TILE, _CAPTION, _GAP = 160, 34, 6
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -22,6 +23,7 @@ _FONTS = ("Arial Unicode.ttf", "NotoSansCJK-Regular.ttc", "DejaVuSans.ttf", "Lib
 def check_path(path: str) -> None:
     if os.path.splitext(path)[1].lower() not in _FORMATS:
         raise FlagFault(f"--output={path} must be the name of a .png or .jpg file.")
+    storage.check_output(path, "output", (_MARK,))
 
 
 def write_contact_sheet(path: str, images: Sequence[np.ndarray], captions: Sequence[str]) -> None:
@@ -40,8 +42,10 @@ def write_contact_sheet(path: str, images: Sequence[np.ndarray], captions: Seque
 
 
 def write_picture(path: str, picture: Image.Image) -> None:
-    picture.save(content := io.BytesIO(), _FORMATS[os.path.splitext(path)[1].lower()], quality=85)
-    storage.write_output(path, content.getvalue(), "output")
+    (text := PngImagePlugin.PngInfo()).add_text("Software", _MARK)
+    image_format = _FORMATS[os.path.splitext(path)[1].lower()]
+    picture.save(content := io.BytesIO(), image_format, quality=85, comment=_MARK, pnginfo=text)
+    storage.write_output(path, content.getvalue(), "output", (_MARK,))
 
 
 def _tile(image: np.ndarray) -> Image.Image:

@@ -9,6 +9,8 @@ import tensorflow as tf
 from base import randomness
 from base.arguments import require
 
+_LARGEST_SIDE = 16_384
+
 Size = int | Sequence[int]
 Span = float | Sequence[float]
 
@@ -66,6 +68,7 @@ def require_probability(probability: float) -> None:
 def pair(size: Size) -> tuple[int, ...]:
     sides = (size, size) if isinstance(size, int) else tuple(size)
     require(len(sides) == 2 and min(sides) > 0, "a size must be a whole number above 0, or two of them")
+    require(max(sides) <= _LARGEST_SIDE, f"a size must be at most {_LARGEST_SIDE:,}")
     return sides
 
 

@@ -1,13 +1,13 @@
 """Finds the files of a model on the Hugging Face Hub or in a folder, and the names of ImageNet's classes."""
 
 import contextlib
-import importlib.util
 import json
 import logging
 import os
 from pathlib import Path
 from typing import Any
 
+from base.class_matching import wordnet_ids
 from base.console import in_terminal
 from base.faults import Fault, reason
 
@@ -60,9 +60,7 @@ def imagenet_names(may_download: bool) -> list[str]:
         with contextlib.suppress(Fault):
             words = read_json(_WITH_IMAGENET_NAMES, CONFIG)["id2label"]
             return [words[number] for number in sorted(words, key=int)]
-    package = importlib.util.find_spec("tensorflow_datasets")  # Importing it would take seconds.
-    assert package and package.origin
-    return (Path(package.origin).parent / "datasets/imagenet2012/labels.txt").read_text().split()
+    return wordnet_ids()
 
 
 def _advice(name: str) -> str:

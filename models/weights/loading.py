@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from base.class_matching import UNKNOWN, is_unnamed, match_classes
 from base.console import counted
 from base.faults import Fault, listing
 from base.weight_names import is_in_backbone, named_weights
 from models.positions import resized_positions
-from models.weights.pretrained import Pretrained
+from models.weights.pretrained import Pretrained, Tensors
 
 _POSITIONS = "backbone/positions"
 _FROM_SETTINGS = "scale_factor"  # --delg_scale_factor_init has the say; a source's value is only its default.
@@ -42,11 +43,12 @@ def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequen
         old, new = len(tensors[_POSITIONS]), weights[_POSITIONS].shape[0]
         tensors[_POSITIONS] = resized_positions(tf.constant(tensors[_POSITIONS]), new, new).numpy()
         resized = f", with positions resized from {old} x {old} to {new} x {new}"
+    knows_classes = _pick_classes(tensors, source.class_names or [*map(str, range(source.num_classes))], class_names)
     misfits = {name: why for name in {**weights, **tensors} if (why := _misfit(weights.get(name), tensors.get(name)))}
     if problems := [f"{name} {why}" for name, why in misfits.items() if is_in_backbone(name)]:
         raise Fault(f"{origin} does not fit the backbone. Check it and --backbone_options:{listing(problems, 8)}")
     left_out = set(map(_head_of, misfits))
-    if source.names_bind and list(source.class_names) != list(class_names):
+    if not knows_classes:
         left_out.update(_CLASS_HEADS)
     loaded = [name for name in weights if _head_of(name) not in left_out]
     for name in loaded:
@@ -54,6 +56,19 @@ def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequen
     new_heads = [head for head in _heads(weights) if head in left_out]
     unused = [head for head in _heads(tensors) if head in left_out and head not in new_heads]
     return Loaded(len(loaded), sum(tensors[name].size for name in loaded), new_heads, unused, resized)
+
+
+def _pick_classes(tensors: Tensors, known: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Takes the wanted classes out of each head, in their order. False if the heads do not know them all."""
+    numbers = match_classes(wanted, known) if wanted else None
+    if numbers is None or (is_unnamed(wanted) and is_unnamed(known)):
+        return True  # Only the shapes can tell.
+    if UNKNOWN in numbers:
+        return False
+    for name, tensor in tensors.items():
+        if _head_of(name) in _CLASS_HEADS and tensor.shape[-1] == len(known) and numbers != [*range(len(known))]:
+            tensors[name] = tensor[..., numbers]
+    return True
 
 
 def _misfit(weight: tf.Variable | None, tensor: np.ndarray | None) -> str:

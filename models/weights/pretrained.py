@@ -28,7 +28,6 @@ class Pretrained:
     required: Values  # Settings that the weights are of no use without.
     suggested: Values  # Settings that they were made with, and that flags and recipes may change.
     class_names: Sequence[str] = ()
-    names_bind: bool = False  # Other class names mean other classes, and not just other words for them.
     channels: int = 3
     assumed: Values = dataclasses.field(default_factory=dict)  # Those of `suggested` that the files do not state.
     revision: str = ""  # The Hub's commit that was read.

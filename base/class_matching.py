@@ -1,0 +1,48 @@
+"""Matches the classes of some data with those of a model, by name wherever both have names."""
+
+import collections
+import functools
+import importlib.util
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+UNKNOWN = -1
+
+
+def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int] | None:
+    """For each of `names`, its number among `known` or UNKNOWN. None if one side has numbers but no names."""
+    if list(names) == list(known[: len(names)]):
+        return list(range(len(names)))
+    aliases, names = _aliases(known), [_plain_spaces(name) for name in names]
+    if not any(name in aliases for name in names) and (is_unnamed(names) or is_unnamed(known)):
+        return None
+    return [aliases.get(name, UNKNOWN) for name in names]
+
+
+def is_unnamed(names: Sequence[str]) -> bool:
+    """Transformers calls the classes of a head without names LABEL_0, LABEL_1 and so on."""
+    return all(name.removeprefix("LABEL_") == str(number) for number, name in enumerate(names))
+
+
+@functools.cache
+def wordnet_ids() -> list[str]:
+    """Of ImageNet's thousand classes, in their usual order."""
+    package = importlib.util.find_spec("tensorflow_datasets")  # Importing it would take seconds.
+    assert package and package.origin
+    return (Path(package.origin).parent / "datasets/imagenet2012/labels.txt").read_text().split()
+
+
+def _aliases(known: Sequence[str]) -> dict[str, int]:
+    """A name that two classes share, as ImageNet's `crane`, names neither."""
+    pairs = list(enumerate(map(_plain_spaces, known)))
+    if len(known) == 1000 and (is_unnamed(known) or (known[0].startswith("tench") and "tissue" in known[-1])):
+        pairs += enumerate(wordnet_ids())
+        synonyms = {(number, each) for number, name in enumerate(known) for each in re.split(", *", name)}
+        pairs += [(number, each) for number, each in synonyms if each not in known]
+    uses = collections.Counter(name for _, name in pairs)
+    return {name: number for number, name in pairs if uses[name] == 1}
+
+
+def _plain_spaces(name: str) -> str:
+    return name.replace("\xa0", " ")

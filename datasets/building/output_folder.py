@@ -1,0 +1,125 @@
+"""The folder that `build` writes to: which of its files are ours, and how they are replaced whole or not at all."""
+
+import contextlib
+import json
+import os
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from base import storage
+from base.console import notice
+from base.faults import Fault
+from base.locking import locked
+from datasets import containers, index_files, schema
+from datasets.framing import BrokenShard, frames
+from datasets.patterns import BUILD_JOURNAL, SHARD_NAME
+from datasets.record_keys import BadRecord, features_of
+
+_STAGING = os.path.dirname(BUILD_JOURNAL)
+
+
+@contextlib.contextmanager
+def staging_in(folder: str) -> Iterator[str]:
+    """Locks the folder, and gives an empty one inside it for the new files."""
+    staging = os.path.join(folder, _STAGING)
+    with storage.folder_unless_unused(folder), locked(folder):
+        if _is_publishing(folder):
+            notice(f"completing the build that was cut short in {folder}.")
+            _move_in(folder)
+        storage.remove(staging)  # Left by a build that was killed before it had changed anything.
+        try:
+            storage.make_folder(staging)
+            yield staging
+        finally:
+            if not _is_publishing(folder):
+                storage.discard(staging)
+
+
+def publish(folder: str, replaced: Collection[str]) -> None:
+    """Once the journal is written, readers refuse the folder until the staged files have all moved in."""
+    old = sorted(set(replaced).difference(_staged_files(folder)))
+    storage.write_atomically(os.path.join(folder, BUILD_JOURNAL), json.dumps(old).encode())
+    _move_in(folder)
+
+
+def is_ours(folder: str) -> bool:
+    """Whether `build` wrote here before, and so the folder's labels.txt is its own."""
+    return bool(storage.list_names(os.path.join(folder, index_files.INDEX_FOLDER)))
+
+
+def shards_in(folder: str) -> dict[str, str]:
+    """The split of each file that is named as our shards are."""
+    matches = map(SHARD_NAME.fullmatch, storage.list_names(folder))
+    return {shard.string: shard["stem"] for shard in matches if shard and not shard["suffix"]}
+
+
+def shards_to_replace(folder: str, splits: Collection[str], overwrite: bool) -> list[str]:
+    shards = shards_in(folder)
+    clashing = [name for name, split in shards.items() if split in splits]
+    if foreign := [name for name in clashing if not _is_our_shard(folder, name)]:
+        raise Fault(
+            f"{folder} holds {foreign[0]}, which has no entry in {index_files.INDEX_FOLDER} and so was not written by "
+            "`build`. It stays: choose another --split or --output_directory."
+        )
+    if clashing and not overwrite:
+        raise Fault(
+            f"{folder} already holds {shards[clashing[0]]}-* shards. "
+            "Add --overwrite to replace them, or choose another --split or --output_directory."
+        )
+    if clashing and (staying := sorted({f"{split}-*" for split in shards.values() if split not in splits})):
+        notice(f"{', '.join(staying)} will stay. If split off the same images, they now leak into training.")
+    others = [name for name in storage.list_names(folder) if name not in shards and name.rpartition("-of-")[0]]
+    if alike := [name for name in others if name.startswith(tuple(f"{split}-" for split in splits))]:
+        notice(f"{alike[0]} stays, and a pattern with * would match it too. Name the shards as SPLIT@COUNT.")
+    return clashing
+
+
+def _is_our_shard(folder: str, name: str) -> bool:
+    """Each has its index beside it, except those of Google Landmarks' test set, which has no labels."""
+    path = os.path.join(folder, name)
+    return storage.exists(index_files.path_beside(path)) or (is_ours(folder) and not _has_labels(path))
+
+
+def labels_in(folder: str, shards: Collection[str]) -> set[int] | None:
+    """The class numbers that the shards use; None if their indexes cannot tell."""
+    paths = filter(_has_labels, (os.path.join(folder, name) for name in shards))
+    stored = [index_files.load(index_files.path_beside(path)) for path in paths]
+    return (
+        {label for each in stored if each for label in np.unique(each.index.labels).tolist()} if all(stored) else None
+    )
+
+
+def _has_labels(shard: str) -> bool:
+    """False only for a shard whose first record is in our schema and has no label."""
+    with contextlib.suppress(BrokenShard, BadRecord, StopIteration):
+        features = features_of(next(frames(containers.plain_chunks(shard, containers.PLAIN))))
+        return schema.LABEL_KEY in features or not {schema.IMAGE_KEY, schema.ID_KEY} <= features.keys()
+    return True
+
+
+def _is_publishing(folder: str) -> bool:
+    return storage.exists(os.path.join(folder, BUILD_JOURNAL))
+
+
+def _staged_files(folder: str) -> list[str]:
+    staging = os.path.join(folder, _STAGING)
+    indexes = storage.list_names(os.path.join(staging, index_files.INDEX_FOLDER))
+    names = set(storage.list_names(staging)) - {index_files.INDEX_FOLDER, os.path.basename(BUILD_JOURNAL)}
+    return [*(os.path.join(index_files.INDEX_FOLDER, name) for name in indexes), *sorted(names)]
+
+
+def _move_in(folder: str) -> None:
+    """Can be repeated after a kill at any point."""
+    journal = os.path.join(folder, BUILD_JOURNAL)
+    try:
+        old = set(json.loads(storage.read_bytes(journal)))
+    except (ValueError, TypeError):
+        raise Fault(f"{journal} is damaged, so that build cannot be completed. Use a new --output_directory.") from None
+    storage.make_folder(os.path.join(folder, index_files.INDEX_FOLDER))
+    for name in _staged_files(folder):
+        storage.rename(os.path.join(folder, _STAGING, name), os.path.join(folder, name))
+    for name in old.intersection(shards_in(folder)):
+        storage.remove(os.path.join(folder, name))
+        storage.remove(index_files.path_beside(os.path.join(folder, name)))
+    storage.remove(journal)
