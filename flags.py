@@ -4,17 +4,20 @@ import dataclasses
 import functools
 import os
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags as absl_flags
 
-from base.faults import FlagFault, suggestion
+from base.faults import FlagFault, reason, suggestion
+from base.paths import split_list
+from base.text import decode_lines
 from settings import retrieval
 from settings.build import BuildSettings, build_settings
 from settings.check import CheckRequest, CheckSettings
 from settings.diagnose import DiagnoseRequest, DiagnoseSettings
-from settings.options import Option, Patterns, options_of, split_patterns
+from settings.options import Option, Patterns, options_of
 from settings.predict import PredictSettings
 from settings.recipes import read_recipe
 from settings.request import TrainRequest
@@ -160,10 +163,10 @@ def _parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
         define = absl_flags.DEFINE_boolean if _is_boolean(each) else define_text
         define(each.name, None, each.help, flag_values=parsed, module_name=__name__)
     try:
-        stray = parsed(["evenstep", *arguments])[1:]
+        stray = parsed(["evenstep", *_with_flag_files(arguments)])[1:]
     except absl_flags.UnrecognizedFlagError as error:
         raise _unknown_flag(command, error.flagname) from None
-    except (absl_flags.Error, UnicodeError) as error:
+    except absl_flags.Error as error:
         raise FlagFault(f"{str(error).rstrip('.')}. --help lists the flags.") from None
     if stray:
         raise FlagFault(
@@ -171,6 +174,22 @@ def _parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
             "and quote patterns so that the shell does not expand them."
         )
     return {name: _convert(each, parsed[name].value) for name, each in options.items() if parsed[name].present}
+
+
+def _with_flag_files(arguments: Iterable[str], including: tuple[str, ...] = ()) -> Iterator[str]:
+    """absl would read --flagfile in the locale's encoding, whatever saved it."""
+    for argument in (remaining := iter(arguments)):
+        name, equals, path = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        path = os.path.realpath(os.path.expanduser(path if equals else next(remaining, "")))
+        try:
+            lines = [] if path in including else decode_lines(Path(path).read_bytes(), path)
+        except OSError as error:
+            raise FlagFault(f"Cannot read --flagfile={path}: {reason(error)}. Check the path.") from None
+        flags = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _with_flag_files(flags, (*including, path))
 
 
 def _unknown_flag(command: str, name: str) -> FlagFault:
@@ -191,7 +210,7 @@ def _convert(each: Option, value: Any) -> Any:
     elif each.is_repeatable:
         value = tuple(value)
     elif each.kind == Patterns:
-        value = split_patterns(value)
+        value = split_list(value)
     elif each.is_path:
         value = os.path.expanduser(value)  # Shells leave the ~ in --flag=~/path alone.
     each.check(value)

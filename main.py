@@ -10,20 +10,20 @@ from collections.abc import Sequence
 def main(arguments: Sequence[str]) -> int:
     """Runs a command line and returns its exit status."""
     from base.console import say
-    from base.faults import Fault
+    from base.faults import Fault, explaining_the_machine
     from base.signals import Stopped, stopping_at_once
 
     try:
-        with stopping_at_once():
+        with stopping_at_once(), explaining_the_machine():
             _dispatch(arguments)
+            sys.stdout.flush()
     except Fault as fault:
         say(f"Error: {fault}")
         return fault.exit_status
     except Stopped as stop:
         say(f"Stopped by {stop}.")
         return stop.exit_status
-    except BrokenPipeError:  # As in `check | head`. Python would complain again while flushing at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # As in `check | head`.
         return 1
     return 0
 
@@ -57,7 +57,12 @@ def run() -> None:
     collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's encoding.
-    sys.exit(main(sys.argv[1:]))
+    status = main(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # It has been reported, and Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)
 
 
 if __name__ == "__main__":

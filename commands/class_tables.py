@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from base import storage
 
 _MOST_COLUMNS = 2000
+_MARKS = (b"class_index,label,examples,", b"true label,predicted label,", b"true \\ predicted,")  # Our headers.
 
 
 def write_class_tables(folder: str, labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> list[str]:
@@ -39,7 +39,6 @@ def _as_text(name: str) -> str:
 
 def _write(folder: str, name: str, rows: Iterable[Sequence[Any]]) -> str:
     csv.writer(text := io.StringIO()).writerows(rows)
-    with storage.failing_as(f"Cannot write {name} in {folder}", "Choose another folder with --output."):
-        tf.io.gfile.makedirs(folder)
-        storage.write_atomically(path := os.path.join(folder, name), text.getvalue().encode(errors="backslashreplace"))
+    path = os.path.join(folder, name)
+    storage.write_output(path, text.getvalue().encode(errors="backslashreplace"), "output", _MARKS)
     return path

@@ -11,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from commands.trained_model import TrainedModel
+from datasets.image_files import UnreadableImage
 from models.extraction import GLOBAL_SCALES, LOCAL_SCALES, MAX_FEATURES, MAX_SIDE
 from retrieval.matching import LocalFeatures
 
@@ -44,7 +45,10 @@ class Describer:
             factor = min(1.0, self.max_side / (whole_side or max(photo.size)))
         else:
             factor = self.model.settings.image_size / max(min(photo.size), max(photo.size) / _MOST_ASPECT)
-        return self._pooled(_resized(photo, factor)).numpy()
+        descriptor = self._pooled(_resized(photo, factor)).numpy()
+        if not np.isfinite(descriptor).all():
+            raise UnreadableImage("the model gives no finite descriptor for it")
+        return descriptor
 
     def local_features(self, photo: Image.Image, whole_side: int = 0) -> LocalFeatures:
         side = self.max_side or min(MAX_SIDE, self.model.settings.image_size * _SIDE_OVER_TRAINING_SIZE)

@@ -1,13 +1,13 @@
 """`eval`: score a model on validation or retrieval data, and print one JSON object."""
 
 import dataclasses
-import json
 import os
 
 import numpy as np
 
 from base.console import progress_bar, say
 from base.faults import Fault, FlagFault
+from base.json_data import to_json
 from commands.class_tables import write_class_tables
 from commands.retrieval_scores import RetrievalScorer
 from commands.trained_model import TrainedModel, open_model
@@ -32,13 +32,13 @@ def run(request: EvalRequest) -> None:
     with cluster.strategy.scope():
         model = open_model(request.own)
     settings = _data_settings(model.settings, request)
-    data = open_scored_data(settings, Indexer(), model.class_names, names_bind=bool(request.own.logdir))
+    data = open_scored_data(settings, Indexer(), model.class_names)
     if data.validations and not model.class_names:
         raise Fault(f"{request.own.init_from} has no classifier. Use --query_file_pattern and --index_file_pattern.")
     data.require_whole_shards()
     data.require_sound(settings.max_bad_records)
     rows, scores = _score(cluster, model, data, settings, request.own.batch_size)
-    print(json.dumps(scores), flush=True)
+    print(to_json(scores), flush=True)
     folder = request.own.output or (request.own.logdir and os.path.join(request.own.logdir, "eval"))
     if folder and "predicted" in rows and rows["labels"].ndim == 1:
         say(f"Per class: {', '.join(write_class_tables(folder, rows['labels'], rows['predicted'], model.class_names))}")

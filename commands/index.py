@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from base import storage
+from base import checkpoint_files, storage
 from base.console import counted, notice, progress_bar
 from base.faults import Fault, FlagFault, listing
-from base.locking import LOCK_NAME, locked
+from base.locking import Lease, locked
 from base.parallel import in_threads
 from base.signals import deferring_stop
 from commands.describing import Describer, one_photo_at_a_time
@@ -31,16 +31,21 @@ def run(settings: IndexSettings) -> None:
     folder, paths = settings.index_path, [os.path.abspath(path) for path in find_photos(settings.images)]
     recipe = index_store.read_recipe(folder)
     describer = _describer_for(recipe, settings) if recipe else _new_describer(settings)
-    with storage.failing_as(f"Cannot write the index in {folder}", "Free some space, or choose another --index_path."):
-        os.makedirs(folder, exist_ok=True)
-        with locked(folder):
-            if recipe != index_store.read_recipe(folder):
-                raise Fault(f"Another evenstep has just made an index in {folder}. Run the command again.")
-            if not recipe:
-                _start_index(describer, settings)
-            stored = Descriptors(folder)
-            new = [stamp for stamp in map(_stamp, dict.fromkeys(paths)) if not stored.has(stamp)]
-            unreadable = _add(stored, new, describer)
+    with (
+        storage.failing_as(f"Cannot write the index in {folder}", "Free some space, or choose another --index_path."),
+        storage.folder_unless_unused(folder),
+        locked(folder) as lease,
+    ):
+        if recipe != index_store.read_recipe(folder):
+            raise Fault(f"Another evenstep has just made an index in {folder}. Run the command again.")
+        storage.discard_temporaries(folder)
+        if recipe:
+            index_store.write_recipe(folder, recipe)  # New parts are of the present format.
+        else:
+            _start_index(describer, settings)
+        stored = Descriptors(folder)
+        new = [stamp for stamp in map(_stamp, dict.fromkeys(paths)) if not stored.has(stamp)]
+        unreadable = _add(stored, new, describer, lease)
     if unreadable:
         notice(f"skipped {counted(len(unreadable), 'file')} that cannot be read:{listing(unreadable, len(unreadable))}")
     if not len(stored):
@@ -49,18 +54,18 @@ def run(settings: IndexSettings) -> None:
 
 
 def open_describer(folder: str, recipe: Recipe, plugin: tuple[str, ...]) -> Describer:
-    model = open_model(ModelChoice(logdir=os.path.join(folder, index_store.MODEL_FOLDER), plugin=plugin))
+    model = open_model(ModelChoice(logdir=os.path.join(folder, index_store.MODEL_FOLDER), plugin=plugin), within=folder)
     if model.digest() != recipe.model_digest:
         raise Fault(f"The model in {folder} is not the one that made its descriptors. Index again in a new folder.")
     return Describer(model, recipe.scales, recipe.max_side)
 
 
 def _new_describer(settings: IndexSettings) -> Describer:
-    folder, ours = settings.index_path, {LOCK_NAME, index_store.MODEL_FOLDER}
+    folder = settings.index_path
     if not storage.is_local(folder):
         raise FlagFault(f"--index_path={folder} must be a local folder.")
-    names = set(storage.list_names(folder))
-    if os.path.isfile(folder) or (names and (LOCK_NAME not in names or any(n[0] != "." for n in names - ours))):
+    checkpoint_files.require_writable_name(folder, "index_path")
+    if os.path.isfile(folder) or any(name[0] != "." for name in set(storage.list_names(folder)) - {index_store.FILE}):
         raise Fault(f"{folder} holds other files and no index. Name a new folder with --index_path.")
     ModelChoice.check(settings)
     scales = parse_scales(settings.scales, "scales") if settings.scales else GLOBAL_SCALES
@@ -88,11 +93,13 @@ def _rounded(scales: Sequence[float]) -> list[float]:
 
 
 def _start_index(describer: Describer, settings: IndexSettings) -> None:
-    """index.json is written last, so a start that was cut short is made again."""
-    storage.remove(model_folder := os.path.join(settings.index_path, index_store.MODEL_FOLDER))
-    describer.model.save_as_run(model_folder)
-    origin, scales = settings.logdir or settings.init_from, list(describer.scales)
-    index_store.write_recipe(settings.index_path, Recipe(origin, describer.model.digest(), scales, describer.max_side))
+    folder, origin = settings.index_path, settings.logdir or settings.init_from
+    with storage.temporary_path(folder) as staged:
+        describer.model.save_as_run(staged)
+        index_store.write_recipe(
+            folder, Recipe(origin, describer.model.digest(), [*describer.scales], describer.max_side)
+        )
+        storage.rename(staged, os.path.join(folder, index_store.MODEL_FOLDER))
 
 
 def _stamp(path: str) -> Stamp:
@@ -102,7 +109,7 @@ def _stamp(path: str) -> Stamp:
     return path, 0, 0
 
 
-def _add(stored: Descriptors, stamps: Sequence[Stamp], describer: Describer) -> list[str]:
+def _add(stored: Descriptors, stamps: Sequence[Stamp], describer: Describer, lease: Lease) -> list[str]:
     def describe(stamp: Stamp) -> np.ndarray | str:
         try:
             return describer.global_descriptor(read_picture(stamp[0]).rgb)
@@ -112,6 +119,7 @@ def _add(stored: Descriptors, stamps: Sequence[Stamp], describer: Describer) -> 
     def save() -> None:
         with deferring_stop() as request:
             if done:
+                lease.confirm()
                 stored.add(list(done), list(done.values()))
                 done.clear()
         request.honour()

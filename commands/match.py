@@ -1,10 +1,9 @@
 """`match`: the local features on which two photos agree, and the affine map between them."""
 
-import json
-
 from PIL import Image
 
 from base.faults import Fault
+from base.json_data import to_json
 from commands.describing import Describer, one_photo_at_a_time
 from commands.trained_model import open_model
 from datasets.checking.contact_sheet import check_path, write_picture
@@ -21,7 +20,7 @@ def run(settings: MatchSettings) -> None:
     describer = Describer(open_model(settings), max_side=settings.max_side)
     found = matching.match(describer.local_features(first), describer.local_features(second))
     print(
-        json.dumps(
+        to_json(
             {"inliers": len(found.inliers), "affine": None if found.affine is None else found.affine.round(5).tolist()}
         )
     )

@@ -3,21 +3,49 @@
 import importlib.machinery
 import importlib.util
 import os
+import shlex
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
+from base import storage
+from base.console import notice
 from base.faults import Fault
 from datasets.ops.registry import OPS
 from models.registry import BACKBONES, TASKS
 
 
+def refuse_untrusted(recorded: Collection[str], folder: str, config_path: str) -> None:
+    """For plugins that only a stored config.json names. `folder` is the logdir or index that holds it."""
+    for path in recorded:
+        if doubt := _doubt(path, folder, config_path):
+            raise Fault(
+                f"{config_path} names the plugin {path}, which is not run, since {doubt}. Read it, and if you trust it "
+                f"add {shlex.quote(f'--plugin={path}')}. --plugin=none does without it."
+            )
+
+
+def _doubt(path: str, folder: str, config_path: str) -> str:
+    """evenstep records plain absolute paths. Any other form could reach the folder wherever it was unpacked."""
+    if not os.path.isabs(path) or path != os.path.normpath(path) or Path(path).parts[1:2] in (("proc",), ("dev",)):
+        return "its path depends on where the command runs"
+    if any(
+        os.path.realpath(folder) in map(os.path.realpath, each.parents) for each in (Path(path), Path(path).resolve())
+    ):
+        return f"it lies in {folder} and may have come with it"
+    local_files = [each for each in (path, config_path) if storage.is_local(each) and os.path.exists(each)]
+    owners = {os.stat(each).st_uid for each in local_files}
+    return "it or that file belongs to another user" if owners - {os.geteuid(), 0} else ""
+
+
 def load_plugins(paths: Sequence[str]) -> None:
     for registry in (OPS, BACKBONES, TASKS):
         registry.forget_plugins()
-    for number, path in enumerate(os.path.abspath(os.path.expanduser(each)) for each in paths):
+    for number, path in enumerate(paths):
         if not os.path.isfile(path):
             raise Fault(f"The plugin {path} does not exist. Say where it is now with --plugin.")
+        notice(f"running the plugin {path}")
         try:
             _run(path, f"evenstep_plugin_{number}")
         except Exception as error:

@@ -1,12 +1,12 @@
 """`predict`: one JSON line per image, with its likeliest class."""
 
-import json
 from typing import Any
 
 import numpy as np
 
 from base.console import counted, progress_bar
 from base.faults import Fault, listing
+from base.json_data import to_json
 from commands.trained_model import open_model
 from datasets.photos import find_photos
 from settings.predict import PredictSettings
@@ -23,10 +23,10 @@ def run(settings: PredictSettings) -> None:
     unreadable = []
     with progress_bar("Predicting", len(paths), unit=" images") as bar:
         for photo, scores in model.run_on_photos(model.task.probabilities, paths, settings.batch_size):
-            if scores is None:
-                unreadable.append(f"{photo.path}: {photo.problem}")
+            if scores is None or not np.isfinite(scores).all():
+                unreadable.append(f"{photo.path}: {photo.problem or 'the model gives no finite scores for it'}")
             else:
-                bar.write(json.dumps({"path": photo.path} | _answer(scores, model.class_names, settings.top_k)))
+                bar.write(to_json({"path": photo.path} | _answer(scores, model.class_names, settings.top_k)))
             bar.update()
     if unreadable:
         raise Fault(f"{counted(len(unreadable), 'file')} got no label. Mend or remove:{listing(unreadable, 100)}")

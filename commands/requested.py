@@ -1,23 +1,24 @@
 """The settings that a command line comes to, given the run that its --logdir may hold."""
 
 import dataclasses
+import os
 
-import tensorflow as tf
-
+from base import storage
 from base.console import notice
 from base.faults import FlagFault
 from base.version import VERSION
-from commands.plugins import load_plugins
-from commands.weight_sources import open_weights
+from commands.plugins import load_plugins, refuse_untrusted
+from commands.weight_sources import note_assumptions, open_weights
+from models.registry import with_new_run_defaults
 from models.weights.pretrained import Pretrained
 from settings import resolution
-from settings.data_refs import with_anchored_paths
+from settings.data_refs import plugin_paths, with_anchored_paths
 from settings.options import Values
 from settings.recipes import is_shipped
 from settings.request import TrainRequest
 from settings.train import TrainSettings
 from trainer import checkpoints
-from trainer.run_config import RunConfig, read_config
+from trainer.run_config import FILE, RunConfig, read_config
 
 
 def earlier_run(request: TrainRequest) -> RunConfig | None:
@@ -35,13 +36,19 @@ def requested_settings(
 ) -> TrainSettings:
     if earlier:
         recorded = dataclasses.asdict(earlier.settings)
-        if recorded["data_dir"] and not tf.io.gfile.isdir(recorded["data_dir"]):
+        if recorded["data_dir"] and not storage.is_folder(recorded["data_dir"]):
             recorded["data_dir"] = ""  # The run has moved to another machine, which has a default of its own.
         settings = request.for_resumed_run(recorded, _recipe_as_known(request, earlier))
     else:
-        settings = request.for_new_run(weights.suggested, weights.required) if weights else request.for_new_run()
+        settings = with_new_run_defaults(_on_weights(request, weights) if weights else request.for_new_run())
     resolution.refuse_splits_without_dataset(settings, request.typed)
     return with_anchored_paths(resolution.resolve_preprocessing(resolution.resolve_landmark_classes(settings)))
+
+
+def _on_weights(request: TrainRequest, weights: Pretrained) -> TrainSettings:
+    """A normalisation that is only assumed yields to a typed flag, but not to a recipe, which is for other weights."""
+    assumed = {name: weights.assumed[name] for name in weights.assumed.keys() & {"value_range"} - request.typed.keys()}
+    return request.for_new_run(weights.suggested, {**weights.required, **assumed})
 
 
 def _recipe_as_known(request: TrainRequest, earlier: RunConfig) -> Values:
@@ -56,6 +63,10 @@ def settings_and_weights(
 ) -> tuple[TrainSettings, Pretrained | None]:
     """Loads the plugins too. Once a run has a checkpoint, it has no more need of its source."""
     settings = requested_settings(request, earlier)
+    if earlier:
+        named = plugin_paths(request.typed.get("plugin", request.from_recipe.get("plugin", ())))
+        if "plugin" not in request.typed and settings.plugin != named:
+            refuse_untrusted(earlier.settings.plugin, settings.logdir, os.path.join(settings.logdir, FILE))
     load_plugins(settings.plugin)
     if earlier and is_under_way:
         origin = {name: getattr(earlier.settings, name) for name in ("init_from", "imagenet_checkpoint")}
@@ -64,8 +75,9 @@ def settings_and_weights(
         return dataclasses.replace(settings, **origin), None
     if not weight_source(settings):
         return settings, None
-    weights = open_weights(weight_source(settings))
+    weights = open_weights(weight_source(settings)).for_training()
     settings = requested_settings(request, earlier, weights)
+    note_assumptions(weights, {*request.typed, *request.from_recipe.keys() - {"value_range"}})
     return resolution.resolve_backbone_rate(settings, request, weights.largest_adam_rate), weights
 
 

@@ -1,6 +1,5 @@
 """`score`: the benchmarks' own metrics from files of results, in percent."""
 
-import json
 import re
 from collections.abc import Mapping
 from itertools import chain
@@ -9,6 +8,7 @@ import numpy as np
 
 from base.console import counted, notice
 from base.faults import Fault
+from base.json_data import to_json
 from retrieval import metrics
 from retrieval.result_files import PRIVATE, PUBLIC, Entry, landmark_answer, read_predictions, read_solution
 from retrieval.revisited import read_ground_truth
@@ -22,9 +22,7 @@ def run(settings: ScoreSettings) -> None:
         groups = _revisited(settings) if settings.protocol == "revisited" else _landmarks(settings)
     except OSError as error:
         raise Fault(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
-    print(
-        json.dumps({name: {key: round(100 * value, 2) for key, value in each.items()} for name, each in groups.items()})
-    )
+    print(to_json({name: {key: round(100 * value, 2) for key, value in each.items()} for name, each in groups.items()}))
 
 
 def _revisited(settings: ScoreSettings) -> Scores:

@@ -1,7 +1,6 @@
 """`search`: one JSON line per query, with the photos of the index that are most like it."""
 
 import functools
-import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from PIL import Image
 from base import storage
 from base.console import counted, notice, progress_bar, say
 from base.faults import Fault, listing
+from base.json_data import to_json
 from base.parallel import in_threads
 from commands.describing import Describer, one_photo_at_a_time
 from commands.index import open_describer
@@ -18,7 +18,7 @@ from datasets.image_files import UnreadableImage, read_picture
 from datasets.photos import find_photos
 from retrieval import index_store
 from retrieval.matching import LocalFeatures, match
-from retrieval.report import report_page
+from retrieval.report import MARKS, report_page
 from retrieval.result_files import image_id
 from retrieval.revisited import read_ground_truth
 from settings.retrieval import SearchSettings
@@ -38,6 +38,8 @@ class _Query(NamedTuple):
 
 @one_photo_at_a_time()
 def run(settings: SearchSettings) -> None:
+    if settings.report:
+        storage.check_output(settings.report, "report", MARKS)
     queries, recipe = _queries(settings), index_store.read_recipe(settings.index_path)
     if recipe is None or not len(stored := index_store.Descriptors(settings.index_path)):
         raise Fault(f"{settings.index_path} holds no index. Make one with `index --images=FOLDER --index_path=...`.")
@@ -51,10 +53,10 @@ def run(settings: SearchSettings) -> None:
             if settings.rerank:
                 results[: settings.rerank] = verify(query, results[: settings.rerank])
             answers.append({"query": query.path, "results": results[: settings.top_k]})
-            bar.write(json.dumps(answers[-1]))
+            bar.write(to_json(answers[-1]))
             bar.update()
     if settings.report and answers:
-        storage.write_output(settings.report, report_page(answers, _load_or_none), "report")
+        storage.write_output(settings.report, report_page(answers, _load_or_none), "report", MARKS)
         say(f"Report: {settings.report}")
     if unreadable:
         raise Fault(f"{counted(len(unreadable), 'query', 'queries')} cannot be read:{listing(unreadable, 100)}")

@@ -12,6 +12,7 @@ from models.extraction import GLOBAL_SCALES, LOCAL_SCALES, MAX_FEATURES, MAX_SID
 from settings.retrieval import BOTH, CLASSIFIER, GLOBAL, ExportSettings, parse_scales
 
 DEFAULT, BYTES = "serving_default", "serving_bytes"
+TFLITE_OUTPUTS = {CLASSIFIER: "probabilities", GLOBAL: "global_descriptor"}
 _IMAGE, _SCALES = {"input_image": ([None, None, 3], tf.uint8)}, {"input_scales": ([None], tf.float32)}
 _CHOSEN_SCALES = {"input_global_scales_ind": ([None], tf.int32)}
 _SELECTION: dict[str, Any] = {"input_max_feature_num": ([], tf.int32), "input_abs_thres": ([], tf.float32)}

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from base import checkpoint_files
 from base.faults import Fault
 from base.weight_names import is_in_backbone, named_weights
-from commands.plugins import load_plugins
-from commands.weight_sources import open_run, open_weights
+from commands.plugins import load_plugins, refuse_untrusted
+from commands.weight_sources import note_assumptions, open_run, open_weights
 from datasets.decoding import luminance
 from datasets.photos import Photo, prepared_batches
 from datasets.preprocessing import Preprocessing
@@ -20,7 +21,9 @@ from models.extraction import Extractor
 from models.registry import build_task, find_backbone, resolve_model
 from models.weights.loading import load_weights
 from models.weights.pretrained import Pretrained
+from settings.data_refs import plugin_paths
 from settings.predict import ModelChoice
+from settings.request import TrainRequest
 from settings.resolution import resolve_preprocessing
 from settings.train import TrainSettings
 from trainer import checkpoints
@@ -53,7 +56,7 @@ class TrainedModel:
 
     def save_as_run(self, logdir: str) -> None:
         """Enough of a logdir for `open_model`."""
-        tf.train.Checkpoint(model=self.task).write(checkpoints.path_of(logdir, 1))
+        checkpoint_files.write(tf.train.Checkpoint(model=self.task), checkpoints.path_of(logdir, 1))
         write_config(logdir, RunConfig(self.settings, self.class_names, 0, "", {}, []))
 
     def run_on_photos(
@@ -71,29 +74,34 @@ class TrainedModel:
             yield from ((photo, None if photo.problem else next(rows)) for photo in photos)
 
 
-def open_model(choice: ModelChoice) -> TrainedModel:
-    source, settings = _source_and_settings(choice)
-    if choice.plugin:
-        settings = dataclasses.replace(settings, plugin=tuple(map(os.path.abspath, choice.plugin)))
+def open_model(choice: ModelChoice, within: str = "") -> TrainedModel:
+    """`within` is the index that holds the logdir, if one does."""
+    source, settings = _source_and_settings(choice, within or choice.logdir)
     preprocessing = Preprocessing(settings.pp_eval, "pp_eval", settings.image_size)
     task = build_task(resolve_model(settings), preprocessing.channels)
     origin = choice.logdir or choice.init_from
     loaded = load_weights(task, source, origin, source.class_names)
-    if loaded.new and (choice.logdir or source.num_classes):
-        raise Fault(f"The weights of {origin} do not fit its model in {', '.join(loaded.new)}. Are they another run's?")
+    if (loaded.new or (loaded.unused and choice.overrides)) and (choice.logdir or source.num_classes):
+        misfits = ", ".join(loaded.new or loaded.unused)
+        raise Fault(f"The weights of {origin} do not fit its model in {misfits}. Check the flags, and whose they are.")
     count = settings.num_classes if choice.logdir else source.num_classes
     names = [*source.class_names, *map(str, range(len(source.class_names), count))][:count]
     return TrainedModel(settings, names, task, preprocessing)
 
 
-def _source_and_settings(choice: ModelChoice) -> tuple[Pretrained, TrainSettings]:
-    if choice.logdir:
-        config = read_config(choice.logdir)
-        if config is None:
-            raise Fault(f"{choice.logdir} has no {FILE}, so it holds no run. For other weights, use --init_from.")
-        load_plugins(choice.plugin or config.settings.plugin)
-        return open_run(choice.logdir, config, choice.checkpoint, choice.ema), config.settings
-    load_plugins(choice.plugin)
-    source = open_weights(choice.init_from)
-    values = {"task": "classify", "num_classes": source.num_classes or 1, **source.suggested, **source.required}
-    return source, resolve_preprocessing(TrainSettings(**values))
+def _source_and_settings(choice: ModelChoice, folder: str) -> tuple[Pretrained, TrainSettings]:
+    plugins = plugin_paths(choice.plugin)
+    if not choice.logdir:
+        load_plugins(plugins)
+        source = open_weights(choice.init_from)
+        values = {"task": "classify", "num_classes": source.num_classes or 1, **source.suggested, "plugin": plugins}
+        note_assumptions(source, choice.overrides)
+        return source, resolve_preprocessing(TrainRequest(choice.overrides, {}).for_new_run(values, source.required))
+    config = read_config(choice.logdir)
+    if config is None:
+        raise Fault(f"{choice.logdir} has no {FILE}, so it holds no run. For other weights, use --init_from.")
+    if not choice.plugin:
+        refuse_untrusted(plugins := config.settings.plugin, folder, os.path.join(choice.logdir, FILE))
+    load_plugins(plugins)
+    source = open_run(choice.logdir, config, choice.checkpoint, choice.ema)
+    return source, dataclasses.replace(config.settings, plugin=plugins)

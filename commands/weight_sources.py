@@ -1,13 +1,13 @@
 """Opens whatever --init_from names, by its content, and the weights of a run."""
 
 import os
-import re
+import shlex
+from collections.abc import Collection
 
-import tensorflow as tf
-
-from base import storage
-from base.faults import Fault, reason
-from datasets.op_strings import parse_steps
+from base import checkpoint_files, storage
+from base.console import notice
+from base.faults import Fault, listing, reason
+from datasets.op_strings import for_any_size, parse_steps, read_call
 from datasets.ops.op import Op
 from models.registry import all_options
 from models.weights import hub
@@ -15,7 +15,7 @@ from models.weights.pretrained import Pretrained, UnknownWeights
 from models.weights.tensorflow_files import read_checkpoint, read_delf
 from settings.backbone_options import options_text
 from settings.predict import BEST, NEWEST
-from settings.train import MODEL_SETTINGS, TrainSettings
+from settings.train import MODEL_SETTINGS
 from trainer import best, checkpoints, run_config
 from trainer.run_config import RunConfig
 
@@ -23,7 +23,6 @@ _KINDS = (
     "--init_from takes hf:OWNER/NAME or a folder of its files, a logdir or checkpoint of evenstep or the DELF trainer, "
     "big_vision's .npz, or Keras's ResNet-50 .h5."
 )
-_CHECKPOINT_FILE = re.compile(r"\.(index|data-\d+-of-\d+)$")
 
 
 def open_weights(source: str) -> Pretrained:
@@ -31,17 +30,29 @@ def open_weights(source: str) -> Pretrained:
         return _open(source)
     except UnknownWeights as problem:
         raise Fault(f"The weights in {source} cannot be used: {problem}.") from None
-    except (*storage.FILE_ERRORS, KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
+    except storage.FILE_ERRORS as error:
+        if getattr(error, "errno", True):  # HDF5 reports a damaged file as an OSError without a number.
+            raise Fault(f"Cannot read {source} now: {reason(error)}. Check your access to it, and try again.") from None
+        raise Fault(f"The weights in {source} are damaged: {reason(error)}. Copy or download them again.") from None
+    except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else reason(error)
         raise Fault(f"The weights in {source} are damaged or of an unknown kind: {cause}. {_KINDS}") from None
 
 
+def note_assumptions(weights: Pretrained, given: Collection[str]) -> None:
+    if assumed := [shlex.quote(f"--{name}={value}") for name, value in weights.assumed.items() if name not in given]:
+        notice(f"the weights do not state these settings, so they are assumed. Each flag overrides:{listing(assumed)}")
+
+
 def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool | None = None) -> Pretrained:
+    weights = os.path.join(logdir, checkpoints.WEIGHTS)  # All that is left once the checkpoints are cleared away.
     if which == BEST:
         record = best.read_best(logdir)
         if record is None:
             raise Fault(f"{logdir} has no best checkpoint, since it has not validated yet. Leave --checkpoint out.")
         prefix, averaged = best.prefix_of(logdir, record.step), record.is_averaged if averaged is None else averaged
+    elif which == NEWEST and not checkpoints.saved_steps(logdir) and storage.exists(f"{weights}.index"):
+        prefix = weights
     else:
         prefix = checkpoints.path_of(logdir, _step(logdir, which))
     try:
@@ -53,7 +64,7 @@ def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool
 def _step(logdir: str, which: str) -> int:
     steps = checkpoints.saved_steps(logdir)
     if not steps:
-        raise Fault(f"{logdir} has no checkpoint yet. Let the run save one.")
+        raise Fault(f"{logdir} has no checkpoint. Let the run save one, or try --checkpoint=best.")
     if which == NEWEST:
         return checkpoints.newest_sound_step(logdir)
     if int(which) not in steps:
@@ -62,14 +73,14 @@ def _step(logdir: str, which: str) -> int:
 
 
 def _open(source: str) -> Pretrained:
-    if source.startswith(hub.PREFIX):
+    if hub.is_on_hub(source):
         return _pytorch(source)
-    if tf.io.gfile.isdir(source):
+    if storage.is_folder(source):
         return _folder(source.rstrip("/"))
-    prefix = _CHECKPOINT_FILE.sub("", source)
-    if tf.io.gfile.exists(f"{prefix}.index"):
+    prefix = checkpoint_files.SUFFIX.sub("", source)
+    if storage.exists(f"{prefix}.index"):
         return _checkpoint(prefix)
-    if not tf.io.gfile.exists(source):
+    if not storage.exists(source):
         hint = f" For a model on the Hugging Face Hub, write {hub.PREFIX}OWNER/NAME." * (
             not os.path.splitext(source)[1] or "timm/" in source
         )
@@ -80,7 +91,7 @@ def _open(source: str) -> Pretrained:
 def _folder(folder: str) -> Pretrained:
     names = storage.list_names(folder)
     config = _our_config(folder)
-    if config and (checkpoints.saved_steps(folder) or f"{checkpoints.WEIGHTS}.index" not in names):
+    if config:
         return open_run(folder, config)
     if f"{checkpoints.WEIGHTS}.index" in names:
         return _checkpoint(os.path.join(folder, checkpoints.WEIGHTS))
@@ -102,12 +113,12 @@ def _checkpoint(prefix: str) -> Pretrained:
 def _our_config(folder: str) -> RunConfig | None:
     """Other programs write a config.json too."""
     path = os.path.join(folder, run_config.FILE)
-    is_ours = tf.io.gfile.exists(path) and b'"training_digest"' in storage.read_bytes(path)
+    is_ours = storage.exists(path) and b'"training_digest"' in storage.read_bytes(path)
     return run_config.read_config(folder) if is_ours else None
 
 
 def _file(path: str) -> Pretrained:
-    with tf.io.gfile.GFile(path, "rb") as file:
+    with storage.open_file(path) as file:
         head = file.read(128)
     if head.startswith(b"\x89HDF"):
         from models.weights.keras_resnet import read_keras_resnet
@@ -133,11 +144,9 @@ def _pytorch(source: str) -> Pretrained:
 
 def _of_run(prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
     settings = config.settings
-    steps = [
-        step
-        for step in parse_steps(settings.pp_eval, "init_from, whose run validated with this string")
-        if isinstance(step.op, Op)
-    ]
+    steps = parse_steps(settings.pp_eval, "init_from, whose run validated with this string")
+    name, arguments, keywords = read_call(next(step.place.call for step in steps if isinstance(step.op, Op)))
+    channels = (arguments or [keywords.get("channels", 3)])[0] if name == "decode" else 3
     options = all_options(settings)
     for name in ("dropout", "zero_last_norm"):  # These concern training, not what the weights compute.
         options.pop(name, None)
@@ -147,25 +156,5 @@ def _of_run(prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
         "value_range": "|".join(step.place.call for step in steps if isinstance(step.op, Op) and step.op.normalises),
     }
     suggested = {name: getattr(settings, name) for name in MODEL_SETTINGS}
-    suggested |= {flag: _for_any_size(flag, settings) for flag in ("pp_train", "pp_eval")}
-    channels = 1 if re.match(r"decode\((channels *= *)?1", steps[0].place.call) else 3
-    return Pretrained(read_checkpoint(prefix, averaged), required, suggested, config.class_names, True, channels)
-
-
-def _for_any_size(flag: str, settings: TrainSettings) -> str:
-    """A run's string with its sizes made to follow --image_size, and without ops that name its classes."""
-
-    def placeholder(match: re.Match[str]) -> str:
-        size = int(match[2])
-        return match[1] + (
-            "{image_size}" if size == settings.image_size else f"{{image_size/{settings.image_size / size!r}}}"
-        )
-
-    # As text: an op from the source's plugins must be a fault only if the string comes to be used.
-    calls = [
-        call.strip() for call in getattr(settings, flag).split("|") if not call.strip().startswith(("onehot", "copy"))
-    ]
-    return "|".join(
-        re.sub(r"^((?:resize\w*|\w*(?:inception|random|central)_crop)\((?:\w*size=)?)(\d+)", placeholder, call)
-        for call in calls
-    )
+    suggested |= {flag: for_any_size(getattr(settings, flag), settings.image_size) for flag in ("pp_train", "pp_eval")}
+    return Pretrained(read_checkpoint(prefix, averaged), required, suggested, config.class_names, channels=channels)

@@ -5,17 +5,24 @@ import dataclasses
 import io
 import json
 import os
+import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
 from base import storage
 from base.faults import Fault, reason
+from base.json_data import field, from_json
 from retrieval.neighbours import nearest
 
-FORMAT_VERSION = 1
-FILE, MODEL_FOLDER, _PARTS = "index.json", "model", "parts"
+FORMAT_VERSION = 2  # In version 1, a part's .json file is the bare list of photos, with no checksum.
+FILE, MODEL_FOLDER, PARTS = "index.json", "model", "parts"
+_LISTING = re.compile(r"\d{6,}\.json")
+_MOST_ROUNDING = 1e-4  # In the squared length of a unit vector.
+
 Stamp = tuple[str, int, int]  # A photo's path, size and time of modification.
 
 
@@ -35,29 +42,35 @@ def write_recipe(folder: str, recipe: Recipe) -> None:
 
 
 def read_recipe(folder: str) -> Recipe | None:
-    path = Path(folder, FILE)
-    if not path.is_file():
-        return None
+    """None if there is no index. The model is put in place last, so a start that was cut short is none either."""
+    path = os.path.join(folder, FILE)
+    with storage.failing_as(f"Cannot read {path} now", "Check --index_path and your access to it."):
+        if not storage.exists(path):
+            return None
+        content, names = storage.read_bytes(path), storage.list_names(folder)
     try:
-        document = json.loads(path.read_bytes())
-        if (version := document.pop("format_version")) > FORMAT_VERSION:
+        recipe = from_json(Recipe, document := json.loads(content))
+        if (version := field(document, "format_version", int)) > FORMAT_VERSION:
             raise Fault(f"{path} has format {version}, from a later evenstep. Upgrade to use it.")
-        return Recipe(**document)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        if not recipe.scales or not all(0 < scale <= 4 for scale in recipe.scales) or recipe.max_side < 0:
+            raise ValueError("its scales or its max_side are out of range")
+    except ValueError as error:
         raise Fault(f"{path} is damaged or not evenstep's: {reason(error)}. Choose another --index_path.") from None
+    return recipe if MODEL_FOLDER in names or PARTS in names else None
 
 
 class Descriptors:
     """A part's .json file is written last, so one that a kill cut short does not count."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = Path(folder, _PARTS)
+        self._folder = Path(folder, PARTS)
         self._parts: list[np.ndarray] = []
         self._next_part = 0
         self._paths: list[str] = []
         self._sizes, self._times = array.array("q"), array.array("q")  # As objects, a million would take 130 MB more.
-        for listing in sorted(self._folder.glob("[0-9]*.json")):
-            self._open(listing)
+        with storage.failing_as(f"Cannot read {self._folder} now", "Check your access to it, and try again."):
+            for name in filter(_LISTING.fullmatch, storage.list_names(str(self._folder))):
+                self._open(self._folder / name)
         # A photo that changed was added again, and its newest row counts.
         self._rows = {path: row for row, path in enumerate(self._paths)}
 
@@ -70,10 +83,12 @@ class Descriptors:
 
     def add(self, stamps: Sequence[Stamp], descriptors: Sequence[np.ndarray]) -> None:
         self._folder.mkdir(exist_ok=True)
-        listing = self._folder / f"{self._next_part:06d}.json"
-        np.save(content := io.BytesIO(), np.array(descriptors, np.float32))
+        storage.discard_temporaries(str(self._folder))
+        listing, part = self._folder / f"{self._next_part:06d}.json", np.array(descriptors, np.float32)
+        np.save(content := io.BytesIO(), part)
         storage.write_atomically(str(listing.with_suffix(".npy")), content.getvalue())
-        storage.write_atomically(str(listing), json.dumps(stamps).encode())
+        document = {"crc32": _checksum(part, [stamp[0] for stamp in stamps]), "photos": stamps}
+        storage.write_atomically(str(listing), json.dumps(document).encode())
         self._rows |= {stamp[0]: row for row, stamp in enumerate(stamps, start=len(self._paths))}
         self._open(listing)
 
@@ -87,17 +102,36 @@ class Descriptors:
         return [list(zip(*each, strict=True)) for each in zip(paths, scores.tolist(), strict=True)]
 
     def _open(self, listing: Path) -> None:
+        path = listing.with_suffix(".npy")
         try:
-            paths, sizes, times = zip(*json.loads(listing.read_bytes()), strict=True)
-            path = listing.with_suffix(".npy")
+            document = json.loads(listing.read_bytes())
+            photos, checksum = (
+                (document, None) if isinstance(document, list) else (document["photos"], document["crc32"])
+            )
+            paths, sizes, times = zip(*photos, strict=True)
             # Small parts are read whole, since each mapping holds a file open.
-            part = np.load(path, mmap_mode="r" if path.stat().st_size > 2**24 else None, allow_pickle=False)
-            if len(part) != len(paths):
-                raise ValueError("its lengths differ")
-        except (OSError, ValueError, TypeError, EOFError) as error:
-            raise Fault(f"{listing} is damaged: {reason(error)}. Delete it and run `index` again.") from None
-        self._parts.append(np.asarray(part))
+            part = np.asarray(np.load(path, mmap_mode="r" if path.stat().st_size > 2**24 else None, allow_pickle=False))
+            self._verify(part, paths, checksum)
+            self._sizes.extend(sizes)
+            self._times.extend(times)
+        except (FileNotFoundError, ValueError, TypeError, KeyError, EOFError, OverflowError, TokenError) as error:
+            raise Fault(
+                f"{path} or its .json file is damaged: {reason(error)}. Restore both, or move them out of that folder "
+                "and run `index` again, which describes their photos anew."
+            ) from None
+        self._parts.append(part)
         self._paths += paths
-        self._sizes.extend(sizes)
-        self._times.extend(times)
         self._next_part = int(listing.stem) + 1
+
+    def _verify(self, part: np.ndarray, paths: Sequence[str], checksum: int | None) -> None:
+        width = (self._parts[0] if self._parts else part).shape[-1:]
+        if part.shape != (len(paths), *width) or part.dtype != np.float32:
+            raise ValueError("the shape of the descriptors is wrong")
+        if checksum not in (None, _checksum(part, paths)):
+            raise ValueError("the checksum does not match")
+        if checksum is None and not (np.abs(np.einsum("ij,ij->i", part, part) - 1) < _MOST_ROUNDING).all():
+            raise ValueError("a descriptor is not of unit length")
+
+
+def _checksum(part: np.ndarray, paths: Sequence[str]) -> int:
+    return zlib.crc32(part.data, zlib.crc32("\0".join(paths).encode(errors="surrogatepass")))

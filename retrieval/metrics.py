@@ -30,14 +30,31 @@ def score_by_label(queries: Described, index: Described) -> dict[str, float]:
     owns = [own_rows.get(fingerprint.tobytes(), []) for fingerprint in queries["fingerprints"]]
     labels, precisions, recalls = index["labels"], [], []
     in_index = collections.Counter(labels.tolist())
-    rankings, _ = nearest(queries["descriptors"], [index["descriptors"]], DEPTH + max(map(len, owns)))
+    rankings = _rankings_without(owns, queries["descriptors"], index["descriptors"])
     for ranking, label, own in zip(rankings, queries["labels"].tolist(), owns, strict=True):
         if label >= 0 and (relevant := in_index[label] - np.count_nonzero(labels[own] == label)):
-            is_hit = labels[ranking[~np.isin(ranking, own)]] == label
+            is_hit = labels[ranking] == label
             precisions.append(average_precision_at_100(is_hit, int(relevant)))
             recalls.append(is_hit[0])
     scores = {"map@100": float(np.mean(precisions)), "recall@1": float(np.mean(recalls))} if precisions else {}
     return {"queries": len(precisions)} | scores
+
+
+def _rankings_without(owns: Sequence[list[int]], queries: np.ndarray, index: np.ndarray) -> list[np.ndarray]:
+    """Each query's best rows but its own. An image with many copies is searched apart, so the rest stay shallow."""
+    groups = collections.defaultdict(list)
+    for number, own in enumerate(owns):
+        groups[own[0] if len(own) > DEPTH else None].append(number)
+    rankings: dict[int, np.ndarray] = {}
+    for first_copy, numbers in groups.items():
+        if first_copy is None:
+            rows, _ = nearest(queries[numbers], [index], DEPTH + max(len(owns[number]) for number in numbers))
+            rankings |= {n: ranking[~np.isin(ranking, owns[n])] for n, ranking in zip(numbers, rows, strict=True)}
+        else:
+            skipped = np.isin(np.arange(len(index)), own := owns[numbers[0]])
+            rows, _ = nearest(queries[numbers], [index], max(1, min(DEPTH, len(index) - len(own))), skipped)
+            rankings |= dict(zip(numbers, rows, strict=True))
+    return [rankings[number] for number in range(len(owns))]
 
 
 def global_average_precision(answers: Mapping[str, tuple[int, float]], truths: Mapping[str, Collection[int]]) -> float:

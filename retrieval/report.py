@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL import Image
 
+MARKS = (b"<title>Search results</title>",)
 _THUMBNAIL = 160
 _HEAD = """<!DOCTYPE html>
 <html lang="en">

@@ -5,7 +5,8 @@ import os
 import re
 
 from base.faults import FlagFault
-from settings.options import Patterns, split_patterns
+from base.paths import absolute, split_list
+from settings.options import Patterns
 from settings.train import TrainSettings
 
 NONE = "none"
@@ -80,17 +81,17 @@ def extra_refs(entries: tuple[str, ...]) -> dict[str, DataRef]:
         if entry == NONE:
             continue
         name, _, target = (part.strip() for part in entry.partition("="))
-        if not _SET_NAME.fullmatch(name) or not split_patterns(target):
+        if not _SET_NAME.fullmatch(name) or not split_list(target):
             raise FlagFault(f"--extra_validation={entry} is not of the form NAME=DATASET:SPLIT or NAME=PATTERN.")
         if name == "ema":
             raise FlagFault("--extra_validation cannot use the name ema, which tags the averaged weights' scores.")
         if name in refs:
             raise FlagFault(f"--extra_validation names two sets `{name}`. Give each a name of its own.")
         ref = DataRef(f"extra_validation={name}", f"validation/{name}")
-        if match := _DATASET_AND_SPLIT.fullmatch(target):
+        if not os.path.lexists(target) and (match := _DATASET_AND_SPLIT.fullmatch(target)):
             refs[name] = dataclasses.replace(ref, dataset=match["dataset"], split=match["split"])
         else:
-            refs[name] = dataclasses.replace(ref, patterns=split_patterns(target))
+            refs[name] = dataclasses.replace(ref, patterns=split_list(target))
     return refs
 
 
@@ -119,11 +120,15 @@ def with_anchored_paths(settings: TrainSettings) -> TrainSettings:
         extra_validation=tuple(extras),
         data_dir=absolute(settings.data_dir or default_dir),
         manual_dir=absolute(settings.manual_dir),
-        init_from=settings.init_from if settings.init_from.startswith("hf:") else absolute(settings.init_from),
+        init_from=_anchored_weights(settings.init_from),
         imagenet_checkpoint=absolute(settings.imagenet_checkpoint),
-        plugin=tuple(absolute(os.path.expanduser(path)) for path in settings.plugin if path not in ("", NONE)),
+        plugin=plugin_paths(settings.plugin),
     )
 
 
-def absolute(path: str) -> str:
-    return os.path.abspath(path) if path and "://" not in path else path
+def plugin_paths(given: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(absolute(os.path.expanduser(path)) for path in given if path not in ("", NONE))
+
+
+def _anchored_weights(source: str) -> str:
+    return source if source.startswith("hf:") and not os.path.exists(source) else absolute(source)

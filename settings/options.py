@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import math
-import os
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -33,6 +32,15 @@ POSITIVE = Bound("above 0", lambda value: value > 0)
 NOT_NEGATIVE = Bound("0 or more", lambda value: value >= 0)
 FRACTION = Bound("at least 0 and below 1", lambda value: 0 <= value < 1)
 OFFSET = Bound("within a million of 0", lambda value: abs(value) <= 10**6)
+
+
+def up_to(most: int, least: int = 1) -> Bound:
+    return Bound(f"from {least} to {most:,}", lambda value: least <= value <= most)
+
+
+# Far above real use. Beyond them a run would exhaust the memory or the integers rather than say what is wrong.
+BATCH, CLASSES, DEVICES, IMAGE_SIDE, WIDTH = map(up_to, (2**20, 20_000_000, 256, 8192, 65_536))
+STEPS, STEPS_OR_NONE = up_to(2**31 - 1), up_to(2**31 - 1, least=0)
 SEED = Bound(f"from 0 to {2**31 - 1}", lambda value: 0 <= value < 2**31)
 
 
@@ -52,7 +60,7 @@ class Option:
         if self.choices and value not in self.choices:
             hint = suggestion(str(value), self.choices)
             raise FlagFault(f"--{self.name}={value} is not one of {', '.join(self.choices)}.{hint}")
-        if self.bound and not (math.isfinite(value) and self.bound.holds(value)):
+        if self.bound and not (abs(value) < math.inf and self.bound.holds(value)):
             raise FlagFault(f"--{self.name} must be {self.bound.wording}, not {value}.")
 
 
@@ -69,13 +77,6 @@ def option(
     """A field with its flag's description. A default outside the bound or the choices means "not given"."""
     described = Option(help, on_resume, bound, choices, is_path, is_repeatable)
     return dataclasses.field(default=default, metadata={"option": described})
-
-
-def split_patterns(text: str) -> Patterns:
-    """Commas separate patterns, except in the name of a folder that exists."""
-    folder = os.path.dirname(text)
-    parts = [text] if "," in folder and os.path.isdir(folder) else text.split(",")
-    return tuple(os.path.expanduser(part.strip()) for part in parts if part.strip())
 
 
 def options_of(settings_class: type) -> dict[str, Option]:

@@ -38,7 +38,7 @@ class TrainRequest:
 
     def __post_init__(self) -> None:
         for values in (self.typed, self.from_recipe):
-            _check_forms(values)
+            check_forms(values)
             _refuse_contradictions(values)
 
     def require_logdir(self) -> None:
@@ -96,7 +96,7 @@ def _refuse_overriding(typed: Values, required: Values) -> None:
             raise FlagFault(f"The pretrained weights need {flag}{theirs[name]}, not {ours[name]}. Leave it to them.")
 
 
-def _check_forms(values: Values) -> None:
+def check_forms(values: Values) -> None:
     for name in ("freeze", "weight_decay_mask"):
         try:
             re.compile(values.get(name, ""))

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from base.console import counted, notice
 from base.faults import FlagFault
+from settings.options import STEPS
 from settings.request import TrainRequest
 from settings.train import LANDMARK_CLASSES, TASK_SETTINGS, TrainSettings
 
@@ -53,10 +54,12 @@ def examples_per_step(settings: TrainSettings) -> int:
 
 def resolve_length(settings: TrainSettings, typed: Collection[str], examples: int) -> TrainSettings:
     steps = (
-        max(1, round(settings.epochs * examples / examples_per_step(settings)))
+        max(1, round(min(settings.epochs, 1e30) * examples / examples_per_step(settings)))
         if settings.epochs
         else settings.max_iters
     )
+    if not STEPS.holds(steps):
+        raise FlagFault(f"--epochs={settings.epochs:g} makes {steps:.3g} steps, but a run must have {STEPS.wording}.")
     warmup = settings.warmup_steps
     if warmup >= steps:
         if "warmup_steps" in typed:

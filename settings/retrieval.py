@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from base.faults import FlagFault
-from settings.options import NOT_NEGATIVE, POSITIVE, Bound, Patterns, Values, option
+from settings.options import BATCH, NOT_NEGATIVE, POSITIVE, Bound, Patterns, Values, option
 from settings.predict import ModelChoice
 
 CLASSIFIER, GLOBAL, LOCAL, BOTH = EXPORT_KINDS = ("classifier", "global", "local", "local_and_global")
@@ -30,7 +30,7 @@ EVAL_DATA_SETTINGS = (
 
 @dataclasses.dataclass(frozen=True)
 class EvalSettings(ModelChoice):
-    batch_size: int = option(32, "Images at a time on each device.", bound=POSITIVE)
+    batch_size: int = option(32, "Images at a time on each device.", bound=BATCH)
     output: str = option("", "Folder for per_class.csv and confusion.csv. Default: LOGDIR/eval.", is_path=True)
 
 
@@ -72,7 +72,7 @@ class IndexSettings(ModelChoice):
     max_side: int = option(0, "Only shrink photos, to this side. Default: resize to the model's size.", bound=POSITIVE)
 
     def check(self) -> None:
-        if self.logdir or self.init_from:  # An index that exists knows its model.
+        if self.logdir or self.init_from or self.overrides:  # An index that exists knows its model.
             super().check()
         _require(self, "images", "index_path")
         if self.scales:

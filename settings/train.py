@@ -5,7 +5,24 @@ import math
 import re
 
 from base.faults import FlagFault
-from settings.options import FRACTION, NOT_NEGATIVE, OFFSET, POSITIVE, SEED, Bound, OnResume, Patterns, option
+from settings.options import (
+    BATCH,
+    CLASSES,
+    DEVICES,
+    FRACTION,
+    IMAGE_SIDE,
+    NOT_NEGATIVE,
+    OFFSET,
+    POSITIVE,
+    SEED,
+    STEPS,
+    STEPS_OR_NONE,
+    WIDTH,
+    Bound,
+    OnResume,
+    Patterns,
+    option,
+)
 
 FORGOTTEN, FREE, ANNOUNCED, FIXED = OnResume.FORGOTTEN, OnResume.FREE, OnResume.ANNOUNCED, OnResume.FIXED
 
@@ -50,13 +67,13 @@ class TrainSettings:
     max_bad_records: int = option(0, "How many unusable records to mask before stopping.", FREE, NOT_NEGATIVE)
     cache_records: bool = option(False, "Copy remote records to the local cache first, and read them there.", FREE)
     dataset_version: str = option("", "Take the class count of Google Landmarks.", FREE, choices=(*LANDMARK_CLASSES,))
-    num_classes: int = option(0, "Number of classes. Default: from labels.txt or the labels.", FIXED, POSITIVE)
-    shuffle_block: int = option(0, "Records read in one piece. Default: 1 if local, else 32.", FIXED, POSITIVE)
+    num_classes: int = option(0, "Number of classes. Default: from labels.txt or the labels.", FIXED, CLASSES)
+    shuffle_block: int = option(0, "Records read in one piece. Default: 1 if local, else 32.", FIXED, BATCH)
     validation_examples: int = option(50_000, "Most examples to validate on before the last step.", FREE, POSITIVE)
     fake_data: bool = option(False, "Train on one batch of noise, to see the speed without the input.", FORGOTTEN)
 
     # Preprocessing
-    image_size: int = option(321, "Side of the square images that the model sees.", FIXED, POSITIVE)
+    image_size: int = option(321, "Side of the square images that the model sees.", FIXED, IMAGE_SIDE)
     use_augmentation: bool = option(True, "Train on random crops; if false, preprocess as for validation.")
     pp_train: str = option("", "Preprocessing string for training. Default: DELF's random crop.")
     pp_eval: str = option("", "Preprocessing string for validation. Default: DELF's plain resize.", ANNOUNCED)
@@ -64,7 +81,7 @@ class TrainSettings:
     mixup_alpha: float = option(0.0, "Blend images, by shares drawn from Beta(alpha, alpha).", ANNOUNCED, NOT_NEGATIVE)
     cutmix_alpha: float = option(0.0, "Paste a box of another image, with its area drawn so.", ANNOUNCED, NOT_NEGATIVE)
     mix_per_step: bool = option(False, "Draw one such share a step, not one an image.", ANNOUNCED)
-    augment_repeats: int = option(1, "Copies of each example in a batch, augmented apart.", FIXED, POSITIVE)
+    augment_repeats: int = option(1, "Copies of each example in a batch, augmented apart.", FIXED, BATCH)
     augment_on: str = option("auto", "Where to augment. auto: on GPUs, else the host.", FREE, choices=PLACES)
 
     # Model
@@ -85,13 +102,13 @@ class TrainSettings:
     dropout_rate: float = option(0.0, "Dropout before a classifier's last layer.", ANNOUNCED, FRACTION)
     block3_strides: bool = option(True, "Take local features from every second row and column of block3.")
     use_autoencoder: bool = option(True, "Learn to compress the local features.")
-    autoencoder_dimensions: int = option(128, "Width of the compressed local features.", FIXED, POSITIVE)
-    local_feature_map_channels: int = option(0, "Channels of block3. Default: the backbone's.", FIXED, POSITIVE)
+    autoencoder_dimensions: int = option(128, "Width of the compressed local features.", FIXED, WIDTH)
+    local_feature_map_channels: int = option(0, "Channels of block3. Default: the backbone's.", FIXED, WIDTH)
     attention_loss_weight: float = option(1.0, "Weight of the attention loss.", ANNOUNCED, NOT_NEGATIVE)
     reconstruction_loss_weight: float = option(10.0, "Weight of the autoencoder's loss.", ANNOUNCED, NOT_NEGATIVE)
     delg_global_features: bool = option(False, "Train DELG: GeM, whitening and ArcFace as the global head.")
     delg_gem_power: float = option(3.0, "Power of generalised-mean pooling.", FIXED, POSITIVE)
-    delg_embedding_layer_dim: int = option(2048, "Width of the global descriptor.", FIXED, POSITIVE)
+    delg_embedding_layer_dim: int = option(2048, "Width of the global descriptor.", FIXED, WIDTH)
     delg_whitening_init: str = option(
         "glorot_uniform", "The whitening's start.", choices=("glorot_uniform", "orthogonal")
     )
@@ -99,13 +116,13 @@ class TrainSettings:
     delg_arcface_margin: float = option(0.1, "ArcFace margin, in radians.", FIXED, _ANGLE)
 
     # Optimiser
-    batch_size: int = option(32, "Examples per step, over all devices.", FIXED, POSITIVE)
+    batch_size: int = option(32, "Examples per step, over all devices.", FIXED, BATCH)
     optimizer: str = option("sgd", "SGD and LARS have momentum 0.9.", choices=OPTIMIZERS)
     initial_lr: float = option(0.01, "Learning rate at the start, or after the warm-up.", ANNOUNCED, NOT_NEGATIVE)
     lr_schedule: str = option("linear", "How the rate falls.", ANNOUNCED, choices=SCHEDULES)
     lr_drops: str = option("0.33,0.67,0.89", "Shares of the run where `step` divides the rate by ten.", ANNOUNCED)
     backbone_lr_scale: float = option(1.0, "The backbone's rate over that of the heads.", ANNOUNCED, NOT_NEGATIVE)
-    warmup_steps: int = option(0, "Steps over which the rate rises from zero.", ANNOUNCED, NOT_NEGATIVE)
+    warmup_steps: int = option(0, "Steps over which the rate rises from zero.", ANNOUNCED, STEPS_OR_NONE)
     weight_decay: float = option(0.0, "L2 for SGD and LARS; times the rate for the others.", ANNOUNCED, NOT_NEGATIVE)
     weight_decay_mask: str = option("(kernel|cosine_weights)$", "Regular expression for what decays.", ANNOUNCED)
     clip_norm: float = option(10.0, "Largest global norm of the gradient; 0 for no limit.", ANNOUNCED, NOT_NEGATIVE)
@@ -113,12 +130,12 @@ class TrainSettings:
     ema_decay: float = option(0.0, "Keep a moving average of the weights, and validate it too.", FIXED, FRACTION)
 
     # Length and cadence
-    max_iters: int = option(500_000, "Length of the run in steps.", ANNOUNCED, POSITIVE)
+    max_iters: int = option(500_000, "Length of the run in steps.", ANNOUNCED, STEPS)
     epochs: float = option(0.0, "Length of the run in passes over the data, in place of steps.", FREE, POSITIVE)
-    stop_at: int = option(0, "Save and stop at this step without changing the schedule.", FORGOTTEN, POSITIVE)
-    report_interval: int = option(100, "Steps between reports.", FREE, POSITIVE)
-    eval_interval: int = option(1000, "Steps between validations.", FREE, POSITIVE)
-    save_interval: int = option(1000, "Steps between checkpoints.", FREE, POSITIVE)
+    stop_at: int = option(0, "Save and stop at this step without changing the schedule.", FORGOTTEN, STEPS)
+    report_interval: int = option(100, "Steps between reports.", FREE, STEPS)
+    eval_interval: int = option(1000, "Steps between validations.", FREE, STEPS)
+    save_interval: int = option(1000, "Steps between checkpoints.", FREE, STEPS)
     layer_norms: bool = option(False, "Also report each layer's gradient, update and weight norm.", FREE)
     profile_steps: str = option("", "FIRST,LAST: capture a TensorBoard profile of these steps.", FORGOTTEN)
 
@@ -126,8 +143,8 @@ class TrainSettings:
     strategy: str = option("auto", "How to distribute the work.", FORGOTTEN, choices=STRATEGIES)
     tpu: str = option("", "`local` on a TPU VM, or the name of a pod.", FORGOTTEN)
     worker_timeout: float = option(120.0, "Seconds to wait for the other workers to arrive.", FORGOTTEN, POSITIVE)
-    num_devices: int = option(0, "Use the first N GPUs or, without GPUs, N logical CPUs.", FORGOTTEN, POSITIVE)
-    micro_batch_size: int = option(0, "Examples per forward pass. Default: a device's share.", ANNOUNCED, POSITIVE)
+    num_devices: int = option(0, "Use the first N GPUs or, without GPUs, N logical CPUs.", FORGOTTEN, DEVICES)
+    micro_batch_size: int = option(0, "Examples per forward pass. Default: a device's share.", ANNOUNCED, BATCH)
     precision: str = option("float32", "What the layers compute in.", ANNOUNCED, choices=PRECISIONS)
     jit_compile: bool | None = option(None, "Compile forward and backward with XLA. Default: on GPUs.", FREE)
     deterministic: bool = option(False, "On GPUs, use only bit-exact kernels and no TF32.", ANNOUNCED)

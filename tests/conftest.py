@@ -13,7 +13,8 @@ os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"  # Tw
 collect_garbage_seldom()
 load_tensorflow()
 
-from tests.harness import evenstep  # noqa: E402
+from base import locking  # noqa: E402
+from tests.harness import evenstep, unpack_release  # noqa: E402
 from tests.samples import write_photos  # noqa: E402
 from trainer.devices import claim_devices  # noqa: E402
 
@@ -36,6 +37,17 @@ def short_garbage_collections():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["EVENSTEP_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def quick_leases(monkeypatch):
+    monkeypatch.setattr(locking, "LEASE_RENEWAL_SECONDS", 0.2)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A copy of the logdirs, records and index that the first release stored."""
+    return unpack_release("0.2.0", tmp_path / "released")
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -55,12 +56,12 @@ def fault(*words, **flags):
     return err.getvalue()
 
 
-def launch(flags, *, mishap=None, environment=None):
+def launch(flags, *words, mishap=None, environment=None, stdout=subprocess.PIPE):
     """Starts a real process. `mishap` names what `tests.mishaps` should do to it."""
     program = ["-m", "tests.mishaps", mishap] if mishap else ["main.py"]
     own = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
-    command = [sys.executable, *program, *arguments(**flags)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *program, *arguments(*words, **flags)]
+    pipes = {"stdout": stdout, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, cwd=ROOT, env=own | (environment or {}), **pipes)
 
 
@@ -73,6 +74,22 @@ def finish(*processes, seconds=240):
     results = [Result(process.returncode, *output) for process, output in zip(processes, outputs, strict=True)]
     assert not any("Traceback" in result.err for result in results), results
     return results
+
+
+def unpack_release(version, folder):
+    shutil.copytree(ROOT / "tests/released" / version, folder)
+    for path in folder.rglob("*.json"):
+        path.write_text(path.read_text().replace("{ROOT}", json.dumps(str(folder))[1:-1]))
+    return folder
+
+
+def printed(*words, **flags):
+    """The lines of a command's output, which must be strict JSON."""
+    return [json.loads(line, parse_constant=pytest.fail) for line in evenstep(*words, **flags).out.splitlines()]
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def opened(*patterns, copies_remote=False):

@@ -76,7 +76,7 @@ def test_given_labels_read_alike_however_they_were_saved(tmp_path, encoding):
         (b"blue\n\ngreen\nred", "line 2"),
         (b"blue\nred", "green"),
         (b"red\nblue\nred", "lines 1 and 3"),
-        (b"\xe9", "UTF-8"),
+        (b"\x81", "UTF-8"),
     ],
 )
 def test_ambiguous_labels_are_refused(photos, tmp_path, content, words):

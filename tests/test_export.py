@@ -64,11 +64,10 @@ def test_suppression_thins_overlapping_boxes(model):
 
 def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, model, tmp_path):
     options = {"input_scales_list": "1,2", "multi_scale_pool_type": "sum", "normalize_global_descriptor": True}
-    for name in ("v1/saved_model.pb", "v1/assets.extra/warmup"):
-        (tmp_path / name).parent.mkdir()
-        (tmp_path / name).touch()
+    evenstep("export", logdir=delg_run, export_path=tmp_path / "v1", export_kind="classifier")
+    (tmp_path / "v1/assets.extra/warmup").touch()
     (tmp_path := tmp_path / "current").symlink_to("v1")
-    assert "more than an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
+    assert "not just an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
     (tmp_path / "assets.extra/warmup").unlink()
     evenstep("export", "--overwrite", logdir=delg_run, export_path=tmp_path, export_kind="global", **options)
     loaded = tf.saved_model.load(tmp_path)
@@ -100,7 +99,7 @@ def test_nothing_is_replaced_unasked_or_by_an_export_that_differs(delg_run, tmp_
     assert "global," in evenstep("export", **flags).out
     before = snapshot(tmp_path)
     assert "--overwrite" in fault("export", **flags)
-    assert "more than an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
+    assert "not just an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
     assert "--iou is for" in fault("export", "--overwrite", iou=0.5, **flags)
     monkeypatch.setattr(export_checks, "_expected", lambda *_: np.ones(16))
     assert "differs from the model" in fault("export", "--overwrite", **flags) and snapshot(tmp_path) == before

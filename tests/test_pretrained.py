@@ -297,3 +297,11 @@ def test_our_weights_are_not_taken_for_the_delf_trainers(delg_run, photos, tmp_p
         shutil.copy(path, tmp_path)
     (tmp_path / "config.json").write_text("{}")
     assert "their run's config.json" in fault("predict", init_from=tmp_path / "delf_weights", images=photos)
+
+
+def test_what_a_delf_checkpoint_does_not_tell_is_printed_and_can_be_overridden(tmp_path, capsys):
+    settings = TrainSettings(backbone="resnet18", image_size=32, num_classes=2, delg_global_features=True)
+    prefix = tf.train.Checkpoint(root=build_task(resolve_model(settings), 3)).write(tmp_path / "delf_weights")
+    model = open_model(ModelChoice(init_from=prefix, image_size=32, block3_strides=False))
+    said = capsys.readouterr().err
+    assert "--delg_gem_power=3.0" in said and "--block3_strides" not in said and not model.settings.block3_strides

@@ -58,7 +58,7 @@ def test_eval_takes_unseen_classes_for_retrieval_only(delg_run, tmp_path):
     assert scores.keys() == {"queries", "map@100", "recall@1"} and scores["queries"] == 6
     assert "together" in fault("eval", logdir=delg_run, query_file_pattern=shard)
     (tmp_path / "labels.txt").write_text("=cmd\n")
-    assert "Class 0 is 'blue' in the run" in fault("eval", logdir=delg_run, validation_file_pattern=shard)
+    assert "'=cmd'" in fault("eval", logdir=delg_run, validation_file_pattern=shard)
 
 
 def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, photos, tmp_path, monkeypatch):

@@ -154,8 +154,8 @@ def test_validation_data_must_fit_the_training_classes(mlp, tmp_path):
     assert f"{shard}, record 1 (id '1') has the label -1" in fault(
         logdir=tmp_path / "a", validation_file_pattern=shard, **mlp
     )
-    (tmp_path / "labels.txt").write_text("green\nred\n")
-    assert "Class 0 is 'blue'" in fault(logdir=tmp_path / "a", validation_file_pattern=shard, **mlp)
+    (tmp_path / "labels.txt").write_text("grene\nred\n")
+    assert "'grene'. Did you mean green?" in fault(logdir=tmp_path / "a", validation_file_pattern=shard, **mlp)
 
 
 @pytest.mark.parametrize("flag", ["train_file_pattern", "validation_file_pattern"])

@@ -52,7 +52,7 @@ def measure(plan: Plan, cluster: Cluster, state: TrainState, seconds: float) -> 
 def _from_anywhere(plan: Plan, feed: TrainingFeed | FakeFeed) -> Iterator[int]:
     """A step to start a timing at. The records of a timing before it would come from the system's cache."""
     images = min(2 * len(plan.train), _MOST_IMAGES_TIMED) if plan.train else 0
-    first_step = random.randrange(plan.settings.max_iters)
+    first_step = random.SystemRandom().randrange(plan.settings.max_iters)
     with explained(feed, first_step, 1 + images // plan.settings.batch_size * plan.settings.augment_repeats):
         yield first_step
 

@@ -1,11 +1,11 @@
 """What `diagnose` prints: a table and remedies for people, and then one line of JSON."""
 
 import dataclasses
-import json
 import math
 from collections.abc import Sequence
 
 from base.console import counted
+from base.json_data import to_json
 from commands.diagnosis.rates import Rates
 from commands.diagnosis.remedies import Remedy
 
@@ -40,7 +40,7 @@ def report(rates: Rates, remedies: Sequence[Remedy], steps_left: int, batch_size
         "projected_seconds": round(seconds, 1),
         "remedies": [dataclasses.asdict(each) | {"gain": round(each.gain, 2)} for each in remedies],
     }
-    return "\n".join([*lines, json.dumps(result)])
+    return "\n".join([*lines, to_json(result)])
 
 
 def duration(seconds: float) -> str:
