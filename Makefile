@@ -1,19 +1,24 @@
 # Each target sets up .venv by itself. `make demo PYTHON=python3.12` picks the interpreter.
 PYTHON ?= python3
 READY := .venv/.ready
+PYTEST := .venv/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-all lint setup
 
 demo: $(READY)
 	@.venv/bin/python main.py --recipe=demo
 
 test: $(READY)
-	.venv/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-all: $(READY)
+	$(PYTEST)
 
 lint: $(READY)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy
+	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$$PWD" "$$links/evenstep" && cd "$$links" && \
+		evenstep/.venv/bin/mypy --config-file=evenstep/setup.cfg --cache-dir=evenstep/.mypy_cache
 
 setup: $(READY)
 

@@ -1,61 +1,61 @@
-"""What plugins import. This is evenstep's only public Python module; docs/plugins.md has examples."""
+"""evenstep from Python. This is its only public module; docs/python.md and docs/plugins.md have examples.
 
+Keywords are the flags of the command line. TensorFlow loads with the first call that needs it.
+"""
+
+import importlib
+import importlib.machinery
+import importlib.util
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
-# Installed, this file lies beside the package `evenstep`, whose modules import each other as in a checkout.
-if os.path.isfile(_main := os.path.join(os.path.dirname(__file__), "evenstep", "main.py")):
-    sys.path.insert(0, os.path.dirname(_main))
 
-from base.randomness import uniform
-from base.targets import Targets
-from datasets.ops.op import Chance, Op, per_image
-from datasets.ops.registry import OPS
-from models.backbone import LOCAL_FEATURES, Backbone, dropout
-from models.classifier import Classifier
-from models.registry import BACKBONES, TASKS
-from models.scoring import cross_entropy, hits
-from settings.train import TrainSettings
+def _find_package() -> None:
+    """Makes the code beside this file importable as `evenstep`, whatever a checkout's folder is called."""
+    here = os.path.dirname(os.path.abspath(__file__))
+    spec = importlib.machinery.ModuleSpec("evenstep", None, is_package=True)
+    is_checkout = os.path.isfile(os.path.join(here, "workflows", "api.py"))
+    spec.submodule_search_locations = [here if is_checkout else os.path.join(here, "evenstep")]
+    sys.modules.setdefault("evenstep", importlib.util.module_from_spec(spec))
 
-__all__ = [
-    "LOCAL_FEATURES",
-    "Backbone",
-    "Chance",
-    "Classifier",
-    "Op",
-    "Targets",
-    "TrainSettings",
-    "cross_entropy",
-    "dropout",
-    "hits",
-    "per_image",
-    "register_backbone",
-    "register_op",
-    "register_task",
-    "uniform",
+
+_find_package()
+
+from evenstep.base.errors import Diverged, UserError  # noqa: E402
+from evenstep.settings.train import TrainSettings  # noqa: E402
+from evenstep.workflows.api import Index, Model, build, evaluate, load, open_index, train  # noqa: E402
+
+if TYPE_CHECKING:
+    from evenstep.workflows.plugin_api import *  # noqa: F403
+
+_FOR_PLUGINS = [
+    *("LOCAL_FEATURES", "Backbone", "Chance", "Classifier", "Descriptors", "Op", "Targets", "Task"),
+    *("cross_entropy", "dropout", "hits", "per_image", "register_backbone", "register_op", "register_task", "uniform"),
 ]
-_Registered = TypeVar("_Registered", bound=Callable[..., object])
+__all__ = [
+    "Diverged",
+    "Index",
+    "Model",
+    "TrainSettings",
+    "UserError",
+    "build",
+    "evaluate",
+    "load",
+    "open_index",
+    "train",
+]
+__all__ += _FOR_PLUGINS
 
 
-def register_op(make: _Registered) -> _Registered:
-    """Makes a function that returns an `Op` usable in preprocessing strings, under its own name."""
-    OPS.register(make.__name__, cast(Any, make))
-    return make
+def __getattr__(name: str) -> Any:
+    if name not in _FOR_PLUGINS:
+        raise AttributeError(f"module 'evenstep_api' has no attribute '{name}'")
+    from evenstep.workflows.api import session
+
+    with session():
+        return getattr(importlib.import_module("evenstep.workflows.plugin_api"), name)
 
 
-def register_backbone(make: _Registered) -> _Registered:
-    """Makes a function that returns a `Backbone` a value of --backbone. --backbone_options fills its arguments."""
-    BACKBONES.register(make.__name__, cast(Any, make))
-    return make
-
-
-def register_task(name: str) -> Callable[[_Registered], _Registered]:
-    """Makes a Keras layer, made from a `Backbone` and the `TrainSettings`, a value of --task."""
-
-    def register(task: _Registered) -> _Registered:
-        TASKS.register(name, task)
-        return task
-
-    return register
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,175 +1,170 @@
-"""Turns a command line into validated settings. The only module that knows absl flags."""
+"""The table of commands, and how a command line or Python keywords become a command's checked settings."""
 
 import dataclasses
-import functools
 import os
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags as absl_flags
 
-from base.faults import FlagFault, reason, suggestion
-from base.paths import split_list
-from base.text import decode_lines
-from settings import retrieval
-from settings.build import BuildSettings, build_settings
-from settings.check import CheckRequest, CheckSettings
-from settings.diagnose import DiagnoseRequest, DiagnoseSettings
-from settings.options import Option, Patterns, options_of
-from settings.predict import PredictSettings
-from settings.recipes import read_recipe
-from settings.request import TrainRequest
-from settings.train import DATASET_SETTINGS, RECORD_SETTINGS, TrainSettings
+from .base.calls import options_text
+from .base.errors import UsageError, reason, suggestion
+from .base.files.paths import split_list
+from .base.files.text import decode_lines
+from .settings.build import BuildSettings
+from .settings.data import DataFlags, PreprocessingFlags
+from .settings.inference import EvalSettings, ExportSettings, PredictSettings
+from .settings.inspection import CheckSettings, DiagnoseSettings
+from .settings.layers import TrainRequest
+from .settings.options import Option, Patterns, Values, options_of
+from .settings.recipes import read_recipe
+from .settings.retrieval import IndexSettings, MatchSettings, ScoreSettings, SearchSettings
+from .settings.train import RunFlags, TrainFlags
+
+_ALL = list(options_of(TrainFlags).values())
+_OVERRIDES = [
+    dataclasses.replace(each, group="With --init_from, in place of what the weights suggest", default=None)
+    for each in _ALL
+    if each.overrides_weights
+]
+_SCORED = [
+    dataclasses.replace(each, group="The data. Default: the run's own")
+    for each in _ALL
+    if each.in_eval or each.names_scored_set
+]
+_DATA_GROUPS = (RunFlags.HEADING, DataFlags.HEADING)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Command:
+class Command:
+    """Its code is the function `run` in the module of its name in `commands`."""
+
     summary: str
-    options: dict[str, Option]
-    listed: tuple[str, ...] = ()  # The flags that its help shows, if not all.
+    settings: Any = None  # A subclass of `CommandSettings`. Without one, `run` gets the `TrainRequest`.
+    train_flags: Sequence[Option] = ()  # Those that it takes too, as the `request` of its settings.
+    shown_groups: tuple[str, ...] | None = None  # Of those, if its help does not list them all.
+    needs_tensorflow: bool = True
+
+    @property
+    def own_options(self) -> dict[str, Option]:
+        return options_of(self.settings) if self.settings else {}
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return self.own_options | {each.name: each for each in self.train_flags}
 
 
-_TRAIN = options_of(TrainSettings)
-# Commands whose flags are simply the fields of a class that can check itself.
-_PLAIN: dict[str, tuple[type, str]] = {
-    "predict": (PredictSettings, "Label image files with a run or with pretrained weights."),
-    "export": (retrieval.ExportSettings, "Write a SavedModel or a TFLite file."),
-    "index": (retrieval.IndexSettings, "Describe a collection of photos, to search it."),
-    "search": (retrieval.SearchSettings, "Find the photos of an index that are most like each query."),
-    "match": (retrieval.MatchSettings, "Match the local features of two photos."),
-    "score": (retrieval.ScoreSettings, "Score results as Google Landmarks or Revisited Oxford and Paris do."),
-}
-_COMMANDS = {
-    "train": _Command("Train a model, or go on from the newest checkpoint in --logdir (the default command).", _TRAIN),
-    "build": _Command("Turn images into shuffled TFRecord shards and labels.txt.", options_of(BuildSettings)),
-    "prepare": _Command(
-        "Download and prepare the TensorFlow Datasets that the flags or the recipe name.",
-        _TRAIN,
-        (*DATASET_SETTINGS, "manual_dir"),
+COMMANDS = {
+    "train": Command("Train a model, or resume from the newest checkpoint in --logdir (the default).", None, _ALL),
+    "build": Command("Turn images into shuffled TFRecord shards and labels.txt.", BuildSettings),
+    "prepare": Command(
+        "Download and prepare the TensorFlow Datasets that the flags or the recipe name.", None, _ALL, _DATA_GROUPS
     ),
-    "check": _Command(
+    "check": Command(
         "Read all the data, and list its faults, classes and image sizes.",
-        _TRAIN | options_of(CheckSettings),
-        ("output", *DATASET_SETTINGS, *RECORD_SETTINGS),
+        CheckSettings,
+        _ALL,
+        (*_DATA_GROUPS, PreprocessingFlags.HEADING),
     ),
-    "diagnose": _Command(
-        "Time reading, decoding, augmenting and the model apart, and say what would speed the run up.",
-        _TRAIN | options_of(DiagnoseSettings),
-        tuple(options_of(DiagnoseSettings)),
+    "diagnose": Command(
+        "Time reading, decoding, augmenting and the model apart, and say what would help.", DiagnoseSettings, _ALL, ()
     ),
-    "eval": _Command(
-        "Score a run on validation or retrieval data.",
-        options_of(retrieval.EvalSettings) | {name: _TRAIN[name] for name in retrieval.EVAL_DATA_SETTINGS},
+    "eval": Command("Score a run on validation or retrieval data.", EvalSettings, _SCORED + _OVERRIDES),
+    "predict": Command("Label image files with a run or with pretrained weights.", PredictSettings, _OVERRIDES),
+    "export": Command("Write a SavedModel or a TFLite file.", ExportSettings, _OVERRIDES),
+    "index": Command("Describe a collection of photos, to search it.", IndexSettings, _OVERRIDES),
+    "search": Command("Find the photos of an index that are most like each query.", SearchSettings),
+    "match": Command("Match the local features of two photos.", MatchSettings, _OVERRIDES),
+    "score": Command(
+        "Score results as Google Landmarks or Revisited Oxford and Paris do.", ScoreSettings, needs_tensorflow=False
     ),
-    **{name: _Command(summary, options_of(settings_class)) for name, (settings_class, summary) in _PLAIN.items()},
-    "recipes": _Command("List the recipes.", {}),
+    "recipes": Command("List the recipes.", needs_tensorflow=False),
 }
 
 
 def split_command(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
     if not arguments or arguments[0].startswith("-"):
         return "train", arguments
-    command, available = arguments[0], ", ".join(_COMMANDS)
-    if command not in _COMMANDS:
-        raise FlagFault(f"Unknown command `{command}`; there are {available}.{suggestion(command, _COMMANDS)}")
+    command, available = arguments[0], ", ".join(COMMANDS)
+    if command not in COMMANDS:
+        raise UsageError(f"Unknown command `{command}`; there are {available}.{suggestion(command, COMMANDS)}")
     return command, arguments[1:]
 
 
-def parse_build(arguments: Sequence[str]) -> BuildSettings:
-    return build_settings(_parse("build", arguments))
+def parse(command: str, arguments: Sequence[str]) -> Any:
+    return _settings(command, _read_arguments(command, arguments))
 
 
-def parse_train(arguments: Sequence[str]) -> TrainRequest:
-    request = _request(_parse("train", arguments))
-    request.require_logdir()
-    return request
+def from_keywords(command: str, keywords: Values) -> Any:
+    """The same from Python, where None means "not given" and a list stands for commas or for a repeated flag."""
+    return _settings(command, read_keywords(command, keywords))
 
 
-def parse_prepare(arguments: Sequence[str]) -> TrainRequest:
-    return _request(_parse("prepare", arguments))
+def read_keywords(command: str, keywords: Values) -> dict[str, Any]:
+    options = COMMANDS[command].options
+    if unknown := [name for name in keywords if name not in options]:
+        raise _unknown_flag(command, unknown[0])
+    return {name: _convert(options[name], value) for name, value in keywords.items() if value is not None}
 
 
-def parse_check(arguments: Sequence[str]) -> CheckRequest:
-    return CheckRequest(*_parse_beside_train("check", CheckSettings, arguments))
+def _settings(command: str, typed: Values) -> Any:
+    described = COMMANDS[command]
+    own = {name: value for name, value in typed.items() if name in described.own_options}
+    shared = {name: value for name, value in typed.items() if name not in own}
+    recipe = (
+        read_recipe(shared["recipe"], lambda flag: _read_arguments("train", [flag])) if shared.get("recipe") else {}
+    )
+    request = TrainRequest(shared, recipe)
+    if command == "train" and not request.flags.logdir:
+        raise UsageError("Name a folder for the run with --logdir, or try --recipe=demo. --help lists all flags.")
+    if not described.settings:
+        return request
+    return described.settings.from_flags(own | ({"request": request} if described.train_flags else {}))
 
 
-def parse_diagnose(arguments: Sequence[str]) -> DiagnoseRequest:
-    return DiagnoseRequest(*_parse_beside_train("diagnose", DiagnoseSettings, arguments))
-
-
-def _parse_beside_train(command: str, own_class: type, arguments: Sequence[str]) -> tuple[TrainRequest, Any]:
-    typed = _parse(command, arguments)
-    own = {name: typed.pop(name) for name in options_of(own_class) if name in typed}
-    return _request(typed), own_class(**own)
-
-
-def parse_eval(arguments: Sequence[str]) -> retrieval.EvalRequest:
-    typed = _parse("eval", arguments)
-    data = {name: typed.pop(name) for name in retrieval.EVAL_DATA_SETTINGS if name in typed}
-    request = retrieval.EvalRequest(retrieval.EvalSettings(**typed), data)
-    request.own.check()
-    return request
-
-
-def _parse_plain(command: str, arguments: Sequence[str]) -> Any:
-    settings = _PLAIN[command][0](**_parse(command, arguments))
-    settings.check()
-    return settings
-
-
-# Each gives what `run` takes in the module of that name in `commands`.
-PARSERS: dict[str, Callable[[Sequence[str]], Any]] = {
-    "train": parse_train,
-    "build": parse_build,
-    "prepare": parse_prepare,
-    "check": parse_check,
-    "diagnose": parse_diagnose,
-    "eval": parse_eval,
-    **{name: functools.partial(_parse_plain, name) for name in _PLAIN},
-}
-
-
-def check_no_flags(command: str, arguments: Sequence[str]) -> None:
-    _parse(command, arguments)
-
-
-def help_text(command: str) -> str:
-    lines = ["Usage: evenstep [COMMAND] [--flag=value ...]   (in a checkout: python main.py ...)", "", "Commands:"]
-    lines += [f"  {name:<8} {each.summary}" for name, each in _COMMANDS.items()]
-    options, listed = _COMMANDS[command].options, _COMMANDS[command].listed
-    lines += ["", f"Flags of {command}{' (it accepts all those of train too)' if listed else ''}:"]
-    for each in map(options.__getitem__, listed or options):
-        name = f"--[no]{each.name}" if _is_boolean(each) else f"--{each.name}"
-        choices = f" One of: {', '.join(each.choices)}." if each.choices else ""
-        default = f" Default: {each.default}." if each.default else ""
-        text = f"{name:<30} {each.help}{choices}{default}"
-        lines.append(textwrap.fill(text, 118, initial_indent="  ", subsequent_indent=" " * 33))
+def help_text(command: str, lists_commands: bool = False) -> str:
+    described = COMMANDS[command]
+    lines = [f"Usage: evenstep {'[COMMAND]' if lists_commands else command} [--flag=value ...]"]
+    lines += ["In a checkout, write `python main.py` for `evenstep`.", ""]
+    if lists_commands:
+        lines += ["Commands, each with a --help of its own:"]
+        lines += [*(f"  {name:<9}{each.summary}" for name, each in COMMANDS.items()), "", "The flags of train follow."]
+    else:
+        lines += [described.summary + " It takes every flag of train too." * (described.shown_groups is not None)]
+    shared = (each for each in described.train_flags if each.group in (described.shown_groups or ()))
+    shown = [*described.own_options.values(), *(described.train_flags if described.shown_groups is None else shared)]
+    for group in dict.fromkeys(each.group for each in shown):
+        lines += ["", f"{group}:", *(_help_entry(each) for each in shown if each.group == group)]
     return "\n".join(lines)
 
 
-def _request(typed: dict[str, Any]) -> TrainRequest:
-    recipe = typed.get("recipe")
-    return TrainRequest(typed, read_recipe(recipe, lambda flag: _parse("train", [flag])) if recipe else {})
+def _help_entry(each: Option) -> str:
+    name = f"--[no]{each.name}" if each.is_boolean else f"--{each.name}"
+    choices = f" One of: {', '.join(each.choices)}." if each.choices else ""
+    default = f" Default: {each.default}." if each.default else ""
+    return textwrap.fill(
+        f"{name:<30} {each.help}{choices}{default}", 118, initial_indent="  ", subsequent_indent=" " * 33
+    )
 
 
-def _parse(command: str, arguments: Sequence[str]) -> dict[str, Any]:
+def _read_arguments(command: str, arguments: Sequence[str]) -> dict[str, Any]:
     """The flags that `arguments` set, and only those."""
-    options = _COMMANDS[command].options
+    options = COMMANDS[command].options
     parsed = absl_flags.FlagValues()
     for each in options.values():
         define_text = absl_flags.DEFINE_multi_string if each.is_repeatable else absl_flags.DEFINE_string
-        define = absl_flags.DEFINE_boolean if _is_boolean(each) else define_text
+        define = absl_flags.DEFINE_boolean if each.is_boolean else define_text
         define(each.name, None, each.help, flag_values=parsed, module_name=__name__)
     try:
         stray = parsed(["evenstep", *_with_flag_files(arguments)])[1:]
     except absl_flags.UnrecognizedFlagError as error:
         raise _unknown_flag(command, error.flagname) from None
     except absl_flags.Error as error:
-        raise FlagFault(f"{str(error).rstrip('.')}. --help lists the flags.") from None
+        raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
     if stray:
-        raise FlagFault(
+        raise UsageError(
             f"Unexpected argument `{stray[0]}`. Put the command first, write flags as --name=value, "
             "and quote patterns so that the shell does not expand them."
         )
@@ -187,32 +182,37 @@ def _with_flag_files(arguments: Iterable[str], including: tuple[str, ...] = ()) 
         try:
             lines = [] if path in including else decode_lines(Path(path).read_bytes(), path)
         except OSError as error:
-            raise FlagFault(f"Cannot read --flagfile={path}: {reason(error)}. Check the path.") from None
+            raise UsageError(f"Cannot read --flagfile={path}: {reason(error)}. Check the path.") from None
         flags = [line for line in lines if line and not line.startswith(("#", "//"))]
         yield from _with_flag_files(flags, (*including, path))
 
 
-def _unknown_flag(command: str, name: str) -> FlagFault:
-    for other, each in _COMMANDS.items():
+def _unknown_flag(command: str, name: str) -> UsageError:
+    for other, each in COMMANDS.items():
         if name in each.options:
-            return FlagFault(f"--{name} is a flag of `{other}`, not of `{command}`.")
-    hint = suggestion(name, _COMMANDS[command].options, prefix="--")
-    return FlagFault(f"Unknown flag --{name}.{hint} --help lists the flags.")
+            return UsageError(f"--{name} is a flag of `{other}`, not of `{command}`.")
+    hint = suggestion(name, COMMANDS[command].options, prefix="--")
+    return UsageError(f"Unknown flag --{name}.{hint} --help lists the flags.")
 
 
-def _is_boolean(each: Option) -> bool:
-    return each.kind in (bool, bool | None)
-
-
-def _convert(each: Option, value: Any) -> Any:
-    if each.kind in (int, float):
+def _convert(each: Option, given: Any) -> Any:
+    """From the text of a command line, or from a Python value."""
+    is_list = isinstance(given, list | tuple)
+    texts = [
+        os.fsdecode(item) if isinstance(item, os.PathLike) else str(item) for item in (given if is_list else [given])
+    ]
+    value: Any = ",".join(texts)
+    if each.is_boolean:
+        if not isinstance(value := given, bool):
+            raise UsageError(f"--{each.name} must be True or False, not {given!r}.")
+    elif each.kind in (int, float):
         value = _number(each, value)
-    elif each.is_repeatable:
-        value = tuple(value)
     elif each.kind == Patterns:
-        value = split_list(value)
+        value = tuple(texts) if is_list or each.is_repeatable else split_list(value)
     elif each.is_path:
         value = os.path.expanduser(value)  # Shells leave the ~ in --flag=~/path alone.
+    elif each.options_for and isinstance(given, dict):
+        value = options_text(given)
     each.check(value)
     return value
 
@@ -222,7 +222,7 @@ def _number(each: Option, text: str) -> float:
     try:
         number = float(text)
     except ValueError:
-        raise FlagFault(f"--{each.name} must be a number, not `{text}`.") from None
+        raise UsageError(f"--{each.name} must be a number, not `{text}`.") from None
     if each.kind is int and not number.is_integer():
-        raise FlagFault(f"--{each.name} must be a whole number, not {text}.")
+        raise UsageError(f"--{each.name} must be a whole number, not {text}.")
     return each.kind(number)

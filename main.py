@@ -1,4 +1,4 @@
-"""evenstep's entry point: picks the command. TensorFlow loads only once the flags are known to be sound."""
+"""evenstep's entry point: picks the command. TensorFlow loads only once the flags are known to be valid."""
 
 import importlib
 import io
@@ -6,20 +6,26 @@ import os
 import sys
 from collections.abc import Sequence
 
+import evenstep_api  # noqa: F401 (it makes this folder the package `evenstep`, so it must come first)
+
+# isort: split
+from evenstep import flags
+from evenstep.base.console import say
+from evenstep.base.errors import UserError, explaining_system_errors
+from evenstep.base.runtime import collect_garbage_seldom, load_tensorflow
+from evenstep.base.signals import Stopped, stopping_at_once
+from evenstep.base.version import VERSION
+
 
 def main(arguments: Sequence[str]) -> int:
     """Runs a command line and returns its exit status."""
-    from base.console import say
-    from base.faults import Fault, explaining_the_machine
-    from base.signals import Stopped, stopping_at_once
-
     try:
-        with stopping_at_once(), explaining_the_machine():
+        with stopping_at_once(), explaining_system_errors():
             _dispatch(arguments)
             sys.stdout.flush()
-    except Fault as fault:
-        say(f"Error: {fault}")
-        return fault.exit_status
+    except UserError as error:
+        say(f"Error: {error}")
+        return error.exit_status
     except Stopped as stop:
         say(f"Stopped by {stop}.")
         return stop.exit_status
@@ -29,31 +35,19 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
-    import flags
-    from base.runtime import load_tensorflow
-    from base.version import VERSION
-    from settings.recipes import recipes_text
-
     command, rest = flags.split_command(arguments)
     if {"-h", "--help", "--helpfull"}.intersection(rest):
-        print(flags.help_text(command))
+        print(flags.help_text(command, lists_commands=len(rest) == len(arguments)))
     elif "--version" in rest:
         print(f"evenstep {VERSION}")
-    elif command == "recipes":
-        flags.check_no_flags(command, rest)
-        print(recipes_text())
     else:
-        settings = flags.PARSERS[command](rest)
-        if command != "score":  # It is plain NumPy.
+        settings = flags.parse(command, rest)
+        if flags.COMMANDS[command].needs_tensorflow:
             load_tensorflow()
-        importlib.import_module(f"commands.{command}").run(settings)
+        importlib.import_module(f"evenstep.commands.{command}").run(settings)
 
 
 def run() -> None:
-    # Installed, this folder is the package `evenstep`, but its modules import each other as in a checkout.
-    sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
-    from base.runtime import collect_garbage_seldom
-
     collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's encoding.

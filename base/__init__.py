@@ -1,1 +1,1 @@
-"""What every package needs: faults, messages, files and randomness."""
+"""What several packages need. It imports none of them."""

@@ -5,6 +5,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from .files.json_data import to_json
+
 
 def say(message: str) -> None:
     """Prints a line, above the progress bar if one is showing."""
@@ -27,3 +29,9 @@ def progress_bar(description: str, total: int, *, hidden: bool = False, **option
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def print_json(value: Any) -> None:
+    """A line of results, above the progress bar if one is showing."""
+    tqdm.write(to_json(value), file=sys.stdout)
+    sys.stdout.flush()

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from .errors import UsageError, suggestion
+
 Entry = TypeVar("Entry")
 
 
@@ -20,6 +22,10 @@ class Registry(dict[str, Entry]):
             raise ValueError(f"`{name}` must be a name of letters, digits and underscores")
         self[name] = entry
 
-    def forget_plugins(self) -> None:
-        for name in self.keys() - self._built_in:
-            del self[name]
+    def find(self, name: str, hint: str = "") -> Entry:
+        if name not in self:
+            raise UsageError(
+                f"--{self._kind}={name} is unknown.{suggestion(name, self)} There are {', '.join(self)}{hint}; "
+                "--plugin adds more."
+            )
+        return self[name]

@@ -1,8 +1,8 @@
 """Imports TensorFlow, with the choices that can only be made before it loads."""
 
 import contextlib
-import ctypes
 import gc
+import importlib
 import logging
 import os
 import platform
@@ -10,25 +10,53 @@ import sys
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 
+_LOG_LEVEL, _FATAL_ONLY = "TF_CPP_MIN_LOG_LEVEL", 3
+_LOGGERS = ("tensorflow", "absl", "huggingface_hub")
+
 
 def load_tensorflow() -> None:
-    """Loads it quietly, unless the user asks for its logs by setting TF_CPP_MIN_LOG_LEVEL."""
-    if "tensorflow" in sys.modules:
-        return
-    prefer_onednn(os.environ, platform.machine(), _processor_features())
-    # TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds.
-    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    quiet = os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3"
-    with hidden_stderr() if quiet else contextlib.nullcontext():
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()  # Probing for CUDA complains too.
+    """Loads it and silences its logs, unless the user asks for them by setting TF_CPP_MIN_LOG_LEVEL."""
+    quiet = os.environ.setdefault(_LOG_LEVEL, str(_FATAL_ONLY)) == str(_FATAL_ONLY)
+    if "tensorflow" not in sys.modules:
+        prefer_onednn(os.environ, platform.machine(), _processor_features())
+        # TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds.
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+        with hidden_stderr() if quiet else contextlib.nullcontext():
+            importlib.import_module("tensorflow").config.list_physical_devices()  # Probing for CUDA complains too.
     if quiet:
-        _silence_abseil(tf.sysconfig.get_lib())
-        tf.get_logger().setLevel(logging.CRITICAL)
-        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        from .tf_internals import set_cpp_log_level
+
+        set_cpp_log_level(_FATAL_ONLY)
+        for name in _LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+@contextlib.contextmanager
+def borrowing_tensorflow() -> Iterator[None]:
+    """Loads it within someone else's program, and puts the logging and TensorFlow's global switches back."""
+    levels = {name: logging.getLogger(name).level for name in _LOGGERS}
+    handlers, was_chosen = list(logging.root.handlers), _LOG_LEVEL in os.environ
+    load_tensorflow()
+    import tensorflow as tf
+
+    from . import tf_internals
+
+    was_exact, used_tf32 = (
+        tf_internals.is_op_determinism_enabled(),
+        tf.config.experimental.tensor_float_32_execution_enabled(),
+    )
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(used_tf32)
+        if not was_exact:
+            tf_internals.disable_op_determinism()
+        logging.root.handlers[:] = handlers  # absl adds one when it first logs.
+        for name, level in levels.items():
+            logging.getLogger(name).setLevel(level)
+        if not was_chosen:
+            del os.environ[_LOG_LEVEL]
+            tf_internals.set_cpp_log_level(0)
 
 
 def collect_garbage_seldom() -> None:
@@ -48,14 +76,6 @@ def prefer_onednn(environment: MutableMapping[str, str], machine: str, features:
 def computes_bfloat16() -> bool:
     """Whether this processor has instructions for it. Others emulate it, slowly."""
     return bool(_processor_features() & {"amx_bf16", "avx512_bf16", "bf16"})
-
-
-def _silence_abseil(library_folder: str) -> None:
-    """TensorFlow 2.20 logs through Abseil without applying TF_CPP_MIN_LOG_LEVEL, and Python has no switch for it."""
-    fatal_only = 3
-    with contextlib.suppress(OSError, AttributeError):  # Another build: put up with its messages.
-        library = ctypes.CDLL(os.path.join(library_folder, "libtensorflow_framework.so.2"))
-        library["_ZN4absl12lts_2025012714SetMinLogLevelENS0_18LogSeverityAtLeastE"](fatal_only)
 
 
 def _processor_features() -> set[str]:

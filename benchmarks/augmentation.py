@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from base.runtime import load_tensorflow
+from evenstep.base.runtime import load_tensorflow
 
 _SIZE, _BATCH, _ROUNDS = 224, 32, 5
 # Ours, the peer, and the least ratio.
@@ -26,11 +26,12 @@ def streams(jpegs: list[bytes]) -> dict[str, Stream]:
     import keras
     import tensorflow as tf
 
-    from base.randomness import seeds_at
-    from benchmarks import augmentation_peers as peers
-    from datasets.ops import masks, randaugment
-    from datasets.ops.op import Chance, Op
-    from datasets.preprocessing import Preprocessing
+    from evenstep.base.randomness import seeds_at
+    from evenstep.datasets.ops import masks, randaugment
+    from evenstep.datasets.ops.op import Chance, Op
+    from evenstep.datasets.preprocessing.chain import Preprocessing
+
+    from . import augmentation_peers as peers
 
     photos = tf.stack([tf.cast(tf.image.resize(tf.io.decode_jpeg(each, 3), [_SIZE] * 2), tf.uint8) for each in jpegs])
 

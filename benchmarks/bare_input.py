@@ -2,9 +2,10 @@
 
 import itertools
 
-import flags
-from base.runtime import load_tensorflow
-from benchmarks.workloads import Job
+from evenstep import flags
+from evenstep.base.runtime import load_tensorflow
+
+from .workloads import Job
 
 
 def main() -> None:
@@ -12,11 +13,11 @@ def main() -> None:
     load_tensorflow()
     import tensorflow as tf
 
-    from commands.train_plan import plan_after
-    from trainer.devices import one_machine
+    from evenstep.trainer.distribute.devices import one_machine
+    from evenstep.workflows.plan import plan_run
 
-    request = flags.parse_diagnose([*job.workload.flags(), f"--train_file_pattern={job.pattern}"]).training
-    feed = plan_after(None, 0, request, one_machine(0), logdir_is_shared=False).training_feed()
+    request = flags.parse("diagnose", [*job.workload.flags(), f"--train_file_pattern={job.pattern}"]).request
+    feed = plan_run(request, one_machine(0)).training_feed()
     batches = iter(feed.batches(0, tf.distribute.InputContext()))
     for turn in itertools.count(1):
         for _ in range(job.workload.steps_per_turn):

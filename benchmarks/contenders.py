@@ -8,9 +8,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.launching import MAIN, finish, start
-from benchmarks.racing import Contender
-from benchmarks.workloads import Job, Workload
+from .launching import MAIN, finish, start
+from .racing import Contender
+from .workloads import Job, Workload
 
 _PHOTOS = 2048
 _ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from base.runtime import load_tensorflow
-from benchmarks.launching import finish, start, wait_for_line
-from benchmarks.memory import resident_megabytes
+from evenstep.base.runtime import load_tensorflow
+
+from .launching import finish, start, wait_for_line
+from .memory import resident_megabytes
 
 _CLASSES = 1000
 _RECORDS_PER_SHARD = 40_000
@@ -27,8 +28,8 @@ class Launch(NamedTuple):
 
 
 def write_records(folder: Path, count: int) -> str:
-    from datasets import schema
-    from datasets.framing import framed
+    from evenstep.datasets.records import schema
+    from evenstep.datasets.records.tfrecord import framed
 
     Image.new("RGB", (8, 8)).save(content := io.BytesIO(), "JPEG")
     image = schema.EncodedImage(content.getvalue(), "JPEG", 8, 8)
@@ -42,10 +43,10 @@ def write_records(folder: Path, count: int) -> str:
 
 def open_index(pattern: str) -> tuple[float, float]:
     """Seconds to open the records, and the megabytes that the index and the reader's copy of it keep."""
-    from datasets.indexing import Indexer
-    from datasets.reader import RecordReader
-    from datasets.run_data import open_run_data
-    from settings.train import TrainSettings
+    from evenstep.datasets.pipeline.reader import RecordReader
+    from evenstep.datasets.records.indexer import Indexer
+    from evenstep.datasets.sets.opening import open_run_data
+    from evenstep.settings.train import TrainSettings
 
     started = time.perf_counter()
     records = open_run_data(TrainSettings(train_file_pattern=(pattern,)), Indexer()).train

@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import contenders, machine
-from benchmarks.launching import MAIN
-from benchmarks.racing import Contender, Runner, alternating, with_spread
-from benchmarks.workloads import WORKLOADS
+from . import contenders, machine
+from .launching import MAIN
+from .racing import Contender, Runner, alternating, with_spread
+from .workloads import WORKLOADS
 
 
 def until_first_step(contender: Contender) -> float:

@@ -9,9 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from base.runtime import load_tensorflow
-from benchmarks.racing import Contender
-from benchmarks.workloads import Workload
+from evenstep.base.runtime import load_tensorflow
+
+from .racing import Contender
+from .workloads import Workload
 
 _SIDE, _PRODUCTS = 4096, 2
 _GPU_FACTOR = 256

@@ -5,10 +5,11 @@ import dataclasses
 import tempfile
 from pathlib import Path
 
-from benchmarks import contenders, machine
-from benchmarks.racing import race, ratios, with_spread
-from benchmarks.workloads import WORKLOADS
-from settings.train import LANDMARK_CLASSES
+from evenstep.settings.data import LANDMARK_CLASSES
+
+from . import contenders, machine
+from .racing import race, ratios, with_spread
+from .workloads import WORKLOADS
 
 _FEW, _MANY = 81, LANDMARK_CLASSES["gld_v2_clean"]
 

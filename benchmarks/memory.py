@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.launching import finish, start, wait_for_line
+from .launching import finish, start, wait_for_line
 
 _MOST_GROWTH = 0.02
 

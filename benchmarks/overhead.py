@@ -9,10 +9,11 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks import contenders, machine
-from benchmarks.racing import race, ratios, with_spread
-from benchmarks.workloads import WORKLOADS, Job
-from settings.train import TrainSettings
+from evenstep.settings.train import TrainSettings
+
+from . import contenders, machine
+from .racing import race, ratios, with_spread
+from .workloads import WORKLOADS, Job
 
 _BATCHES_PER_STEP = 32  # The input is quick, and needs many batches to fill a turn.
 

@@ -11,15 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from base.runtime import load_tensorflow
+from evenstep.base.runtime import load_tensorflow
 
 _CLASSES, _SHARDS, _BATCH = 100, 16, 64
 _LEAST_SHARE = 0.8
 
 
 def write_sorted_shards(photos: Path, folder: Path, count: int) -> None:
-    from datasets import schema
-    from datasets.framing import framed
+    from evenstep.datasets.records import schema
+    from evenstep.datasets.records.tfrecord import framed
 
     images = [schema.EncodedImage(path.read_bytes(), "JPEG", 0, 0) for path in sorted(photos.rglob("*.jpg"))]
     folder.mkdir()
@@ -32,12 +32,12 @@ def measure(pattern: str, block: int, seconds: float) -> dict[str, float]:
     """Runs in a process of its own, into which the delay is preloaded."""
     import tensorflow as tf
 
-    from datasets.indexing import Indexer
-    from datasets.order import Order
-    from datasets.preprocessing import Preprocessing
-    from datasets.run_data import open_run_data
-    from datasets.training_feed import TrainingFeed
-    from settings.train import TrainSettings
+    from evenstep.datasets.pipeline.feeds import TrainingFeed
+    from evenstep.datasets.pipeline.order import Order
+    from evenstep.datasets.preprocessing.chain import Preprocessing
+    from evenstep.datasets.records.indexer import Indexer
+    from evenstep.datasets.sets.opening import open_run_data
+    from evenstep.settings.train import TrainSettings
 
     records = open_run_data(TrainSettings(train_file_pattern=(pattern,)), Indexer()).train
     preprocessing = Preprocessing("decode_jpeg_and_inception_crop(224)|flip_lr", "pp_train", 224)

@@ -5,7 +5,7 @@ import statistics
 import tempfile
 import time
 
-from benchmarks.launching import finish, start, wait_for_line
+from .launching import finish, start, wait_for_line
 
 # The quickest steps there are, so that a late step can really be reached.
 _FLAGS = ("--dataset=builtin:digits", "--task=classify", "--backbone=mlp", "--image_size=8", "--batch_size=1")

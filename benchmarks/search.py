@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.index_store import Descriptors
+from evenstep.retrieval.index_store import Descriptors
 
 _WIDTH, _PART_ROWS, _TOP_K = 512, 20_000, 100
 _MOST_TIME, _MOST_MEMORY = 1.3, 1.5

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from benchmarks.launching import finish, start, wait_for_line
+from .launching import finish, start, wait_for_line
 
 _TIMINGS = ("global_steps_per_sec", "images_per_sec", "input_wait_fraction")
 # Saves and validations are frequent, so that many kills land in them.

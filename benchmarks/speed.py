@@ -7,9 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import contenders, machine
-from benchmarks.racing import Contender, Timing, race, ratios, with_spread
-from benchmarks.workloads import WORKLOADS, Job, Workload
+from . import contenders, machine
+from .racing import Contender, Timing, race, ratios, with_spread
+from .workloads import WORKLOADS, Job, Workload
 
 _PEERS = ("garden", "keras", "pytorch")
 

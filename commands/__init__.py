@@ -1,1 +1,1 @@
-"""One module per command: the only place where datasets, models and the trainer meet."""
+"""One module for each command. Its `run` calls a workflow and prints the result."""

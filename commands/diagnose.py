@@ -1,31 +1,64 @@
-"""`diagnose`: time the stages of a run apart, and name the slowest and its remedies. It writes to no logdir."""
+"""`diagnose`: a table of the stages' speeds and the remedies for people, and then one line of JSON."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
-from commands.diagnosis.measuring import measure
-from commands.diagnosis.remedies import find_remedies
-from commands.diagnosis.report import report
-from commands.requested import run_to_inspect
-from commands.train_plan import plan_after
-from commands.train_summary import say_summary
-from settings.diagnose import DiagnoseRequest
-from trainer import checkpoints, hardware
+from ..base.console import counted
+from ..base.files.json_data import to_json
+from ..settings.inspection import DiagnoseSettings
+from ..workflows.diagnose.diagnosis import diagnose
+from ..workflows.diagnose.rates import Rates
+from ..workflows.diagnose.remedies import Remedy
+
+_MEANINGS = {
+    "read": "records from storage",
+    "decode": "decoding, and cropping or resizing",
+    "augment": "the other ops, and mixing",
+    "model": "forward, backward and update",
+}
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 
 
-def run(request: DiagnoseRequest) -> None:
-    training, seconds = request.training, request.own.seconds_per_stage
-    with hardware.connect(training.for_new_run()) as cluster:
-        with cluster.together("start"):
-            earlier = run_to_inspect(training)
-            steps_taken = max(checkpoints.saved_steps(training.typed.get("logdir", "")), default=0) if earlier else 0
-            plan = plan_after(earlier, steps_taken, training, cluster, logdir_is_shared=False)
-            hardware.configure(cluster, plan.settings, plan.data.reads_local_files)
-        cluster.require_agreement(plan.shared_facts())
-        state, loaded = plan.new_state(cluster)
-        unnamed = dataclasses.replace(plan.config, settings=dataclasses.replace(plan.settings, logdir=""))
-        say_summary(plan if earlier else dataclasses.replace(plan, config=unnamed), cluster, state, loaded)
-        measured = measure(plan, cluster, state, seconds)
-    if cluster.is_chief:
-        remedies = find_remedies(plan, cluster, measured, seconds / 3)
-        steps_left = max(plan.settings.max_iters - steps_taken, 0) or plan.settings.max_iters
-        print(report(measured.rates, remedies, steps_left, plan.settings.batch_size))
+def run(settings: DiagnoseSettings) -> None:
+    if found := diagnose(settings):
+        print(report(found.rates, found.remedies, found.steps_left, found.batch_size))
+
+
+def report(rates: Rates, remedies: Sequence[Remedy], steps_left: int, batch_size: int) -> str:
+    seconds = steps_left * batch_size / rates.together
+    timed = {stage: rate for stage, rate in rates.by_stage.items() if math.isfinite(rate)}
+    lines = [f"{'Stage':<9}{'Images/s':>11}"]
+    for stage, rate in timed.items():
+        mark = "  <- the slowest" * (stage == rates.bottleneck)
+        lines.append(f"{stage:<9}{rate:>11,.1f}  {_MEANINGS[stage]}{mark}")
+    lines += [
+        f"{'together':<9}{rates.together:>11,.1f}" + "  all stages, on the same cores" * rates.shares_cores,
+        "",
+        f"{counted(steps_left, 'step')} would take {duration(seconds)}, without validation and saving.",
+        "",
+        *_remedy_lines(remedies, seconds),
+        "",
+    ]
+    result = {
+        **{stage: round(timed[stage], 2) if stage in timed else None for stage in _MEANINGS},
+        "together": round(rates.together, 2),
+        "bottleneck": rates.bottleneck,
+        "projected_seconds": round(seconds, 1),
+        "remedies": [dataclasses.asdict(each) | {"gain": round(each.gain, 2)} for each in remedies],
+    }
+    return "\n".join([*lines, to_json(result)])
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("seconds", 1))
+    return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
+
+
+def _remedy_lines(remedies: Sequence[Remedy], seconds: float) -> list[str]:
+    if not remedies:
+        return ["No change of flags or data that is known to evenstep would gain a tenth."]
+    lines = ["Remedies, each with the speed-up of the whole run and its time then:"]
+    for each in remedies:
+        lines += [f"  {each.gain:.1f}x ({each.basis}), {duration(seconds / each.gain)}", f"      {each.advice}"]
+    return lines

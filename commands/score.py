@@ -1,82 +1,10 @@
 """`score`: the benchmarks' own metrics from files of results, in percent."""
 
-import re
-from collections.abc import Mapping
-from itertools import chain
-
-import numpy as np
-
-from base.console import counted, notice
-from base.faults import Fault
-from base.json_data import to_json
-from retrieval import metrics
-from retrieval.result_files import PRIVATE, PUBLIC, Entry, landmark_answer, read_predictions, read_solution
-from retrieval.revisited import read_ground_truth
-from settings.retrieval import ScoreSettings
-
-Scores = dict[str, dict[str, float]]
+from ..base.console import print_json
+from ..settings.retrieval import ScoreSettings
+from ..workflows.search.scoring import score
 
 
 def run(settings: ScoreSettings) -> None:
-    try:
-        groups = _revisited(settings) if settings.protocol == "revisited" else _landmarks(settings)
-    except OSError as error:
-        raise Fault(f"Cannot read {error.filename}: {error.strerror}. Check the path.") from None
-    print(to_json({name: {key: round(100 * value, 2) for key, value in each.items()} for name, each in groups.items()}))
-
-
-def _revisited(settings: ScoreSettings) -> Scores:
-    truth = read_ground_truth(settings.solution)
-    rankings = {name: entry.words for name, entry in read_predictions(settings.predictions, truth.queries).items()}
-    images = set(truth.images)
-    if not any(map(images.intersection, rankings.values())):
-        raise Fault(
-            f"{settings.predictions} ranks no image of {settings.solution}, such as {truth.images[0]}. Use names."
-        )
-    if partial := sum(not images.issubset(rankings.get(name, ())) for name in truth.queries):
-        notice(
-            f"for {counted(partial, 'query', 'queries')}, not all images are ranked. Published scores rank them all."
-        )
-    return truth.score(rankings)
-
-
-def _landmarks(settings: ScoreSettings) -> Scores:
-    solution = read_solution(settings.solution)
-    predictions, groups = read_predictions(settings.predictions, solution), {}
-    for usage in (PUBLIC, PRIVATE):
-        truths = {name: entry for name, entry in solution.items() if entry.usage == usage}
-        answers = {name: entry for name, entry in predictions.items() if name in truths and entry.words}
-        if any(entry.words for entry in truths.values()):
-            protocol = _retrieval if settings.protocol == "gld_retrieval" else _recognition
-            groups[usage.lower()] = protocol(answers, truths, settings)
-    return groups
-
-
-def _retrieval(answers: Mapping[str, Entry], truths: Mapping[str, Entry], settings: ScoreSettings) -> dict[str, float]:
-    if answers and all(re.fullmatch(r"\d+ -?\d*\.[\d.e+-]+", " ".join(entry.words)) for entry in answers.values()):
-        raise Fault(f"{settings.predictions} holds landmarks with scores. Use --protocol=gld_recognition.")
-    if answers and {id for entry in truths.values() for id in entry.words}.isdisjoint(
-        chain(*(each.words for each in answers.values()))
-    ):
-        notice(f"no ranked id is in {settings.solution}. Ids are file names without their suffix.")
-    rows = []
-    for name, relevant in ((name, set(entry.words)) for name, entry in truths.items() if entry.words):
-        is_hit = metrics.first_hits(answers[name].words if name in answers else [], relevant)
-        rows.append(
-            [metrics.average_precision_at_100(is_hit, len(relevant)), *(sum(is_hit[:k]) / k for k in (1, 5, 10))]
-        )
-    return dict(zip(("map@100", "p@1", "p@5", "p@10"), np.mean(rows, axis=0).tolist(), strict=True))
-
-
-def _recognition(
-    answers: Mapping[str, Entry], truths: Mapping[str, Entry], settings: ScoreSettings
-) -> dict[str, float]:
-    if odd := [entry for entry in truths.values() if not all(map(str.isdecimal, entry.words))]:
-        raise Fault(f"{settings.solution}, line {odd[0].line}, holds no landmark ids. Try --protocol=gld_retrieval.")
-    landmarks = {name: set(map(int, entry.words)) for name, entry in truths.items()}
-    said = {name: landmark_answer(settings.predictions, entry) for name, entry in answers.items()}
-    correct = sum(landmark in landmarks[name] for name, (landmark, _) in said.items())
-    return {
-        "gap": metrics.global_average_precision(said, landmarks),
-        "top1": correct / sum(map(bool, landmarks.values())),
-    }
+    groups = score(settings).items()
+    print_json({name: {key: round(100 * value, 2) for key, value in each.items()} for name, each in groups})

@@ -7,7 +7,10 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from base.runtime import load_tensorflow
+import evenstep_api  # noqa: F401 (it makes the checkout importable as `evenstep`)
+
+# isort: split
+from evenstep.base.runtime import load_tensorflow
 
 _SIZE = 160
 _RANDOM_OPS = (
@@ -21,11 +24,11 @@ def main() -> None:
     load_tensorflow()
     import tensorflow as tf
 
-    from base.randomness import seeds_at
-    from datasets.checking.contact_sheet import write_contact_sheet
-    from datasets.ops.mixing import Mixing
-    from datasets.ops.randaugment import ALL_OPS
-    from datasets.preprocessing import Preprocessing
+    from evenstep.base.randomness import seeds_at
+    from evenstep.datasets.images.contact_sheet import write_contact_sheet
+    from evenstep.datasets.ops.randaugment import ALL_OPS
+    from evenstep.datasets.preprocessing.chain import Preprocessing
+    from evenstep.datasets.preprocessing.mixing import Mixing
 
     def sample(photo: np.ndarray, op: str, number: int) -> np.ndarray:
         Image.fromarray(photo).save(content := io.BytesIO(), "PNG")

@@ -1,1 +1,1 @@
-"""Backbones, heads, and the tasks that join them with a loss."""
+"""Networks, the tasks that train them, and pretrained weights."""

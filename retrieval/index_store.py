@@ -13,10 +13,10 @@ from tokenize import TokenError
 
 import numpy as np
 
-from base import storage
-from base.faults import Fault, reason
-from base.json_data import field, from_json
-from retrieval.neighbours import nearest
+from ..base.errors import UserError, reason
+from ..base.files import storage
+from ..base.files.json_data import field, from_json
+from .neighbours import nearest
 
 FORMAT_VERSION = 2  # In version 1, a part's .json file is the bare list of photos, with no checksum.
 FILE, MODEL_FOLDER, PARTS = "index.json", "model", "parts"
@@ -51,11 +51,11 @@ def read_recipe(folder: str) -> Recipe | None:
     try:
         recipe = from_json(Recipe, document := json.loads(content))
         if (version := field(document, "format_version", int)) > FORMAT_VERSION:
-            raise Fault(f"{path} has format {version}, from a later evenstep. Upgrade to use it.")
+            raise UserError(f"{path} has format {version}, from a later evenstep. Upgrade to use it.")
         if not recipe.scales or not all(0 < scale <= 4 for scale in recipe.scales) or recipe.max_side < 0:
             raise ValueError("its scales or its max_side are out of range")
     except ValueError as error:
-        raise Fault(f"{path} is damaged or not evenstep's: {reason(error)}. Choose another --index_path.") from None
+        raise UserError(f"{path} is damaged or not evenstep's: {reason(error)}. Choose another --index_path.") from None
     return recipe if MODEL_FOLDER in names or PARTS in names else None
 
 
@@ -115,7 +115,7 @@ class Descriptors:
             self._sizes.extend(sizes)
             self._times.extend(times)
         except (FileNotFoundError, ValueError, TypeError, KeyError, EOFError, OverflowError, TokenError) as error:
-            raise Fault(
+            raise UserError(
                 f"{path} or its .json file is damaged: {reason(error)}. Restore both, or move them out of that folder "
                 "and run `index` again, which describes their photos anew."
             ) from None

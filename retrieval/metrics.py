@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from retrieval.neighbours import nearest
+from .neighbours import nearest
 
 DEPTH = 100
 Described = Mapping[str, np.ndarray]  # `descriptors`, `labels` and `fingerprints`, with a row per image.

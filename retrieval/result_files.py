@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from base.faults import Fault
-from base.tables import SEPARATORS, Table, plain_name
-from base.text import trimmed
+from ..base.errors import UserError
+from ..base.files.tables import SEPARATORS, Table, plain_name
+from ..base.files.text import trimmed
 
 PUBLIC, PRIVATE, IGNORED = "Public", "Private", "Ignored"
 
@@ -28,7 +28,7 @@ def read_solution(path: str) -> dict[str, Entry]:
     entries = _unique(path, _csv_entries(Table(path), ()))
     for entry in entries.values():
         if entry.usage not in (PUBLIC, PRIVATE, IGNORED):
-            raise Fault(
+            raise UserError(
                 f"{path}, line {entry.line}, does not end in Public, Private or Ignored. Is it the solution file?"
             )
     return entries
@@ -40,13 +40,13 @@ def read_predictions(path: str, known: Collection[str]) -> dict[str, Entry]:
     entries = _unique(path, _search_entries(table) if is_json else _csv_entries(table, known))
     for name, entry in entries.items():
         if name not in known:
-            raise Fault(
+            raise UserError(
                 f"{path}, line {entry.line}, answers '{name}', which is no query of --solution. Check both files."
             )
         if entry.usage:
-            raise Fault(f"{path}, line {entry.line}, has more than two cells. Separate the answers by spaces.")
+            raise UserError(f"{path}, line {entry.line}, has more than two cells. Separate the answers by spaces.")
     if not any(entry.words for entry in entries.values()):
-        raise Fault(f"{path} answers no query. Its second column must hold the answers.")
+        raise UserError(f"{path} answers no query. Its second column must hold the answers.")
     return entries
 
 
@@ -57,7 +57,7 @@ def landmark_answer(path: str, entry: Entry) -> tuple[int, float]:
             return int(landmark), float(score)
     except ValueError:
         pass
-    raise Fault(
+    raise UserError(
         f"{path}, line {entry.line}, is not of the form `ID,LANDMARK SCORE`, as in `000088da12d664db,8815 0.03`."
     )
 
@@ -66,9 +66,9 @@ def _unique(path: str, entries: Iterator[tuple[str, Entry]]) -> dict[str, Entry]
     result: dict[str, Entry] = {}
     for name, entry in entries:
         if (first := result.setdefault(name, entry)) is not entry:
-            raise Fault(f"{path} has '{name}' on lines {first.line} and {entry.line}. Keep one of them.")
+            raise UserError(f"{path} has '{name}' on lines {first.line} and {entry.line}. Keep one of them.")
     if not result:
-        raise Fault(f"{path} has no rows below its header. Name the right file.")
+        raise UserError(f"{path} has no rows below its header. Name the right file.")
     return result
 
 
@@ -100,7 +100,9 @@ def _search_entries(table: Table) -> Iterator[tuple[str, Entry]]:
 
     def result_id(photo: str) -> str:
         if (other := photos.setdefault(name := image_id(photo), photo)) != photo:
-            raise Fault(f"{path} ranks both {other} and {photo}, which share the id '{name}'. Give each its own name.")
+            raise UserError(
+                f"{path} ranks both {other} and {photo}, which share the id '{name}'. Give each its own name."
+            )
         return name
 
     for number, line in enumerate(map(trimmed, table.lines()), start=1):
@@ -109,4 +111,4 @@ def _search_entries(table: Table) -> Iterator[tuple[str, Entry]]:
                 row = json.loads(line)
                 yield image_id(row["query"]), Entry(number, [result_id(each["path"]) for each in row["results"]])
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise Fault(f"{path}, line {number}, is not a line that `search` prints. Run it again.") from None
+            raise UserError(f"{path}, line {number}, is not a line that `search` prints. Run it again.") from None

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from base.faults import Fault, reason
-from retrieval.metrics import revisited_scores
-from retrieval.plain_pickle import read_plain_pickle
+from ..base.errors import UserError, reason
+from .metrics import revisited_scores
+from .plain_pickle import read_plain_pickle
 
 # The groups that are positive, and those that are ignored.
 _PROTOCOLS = {
@@ -55,7 +55,7 @@ def read_ground_truth(path: str) -> GroundTruth:
         return _from_lists(read_plain_pickle(content), first_index=0)
     except Exception as error:  # SciPy has many ways to fail on a damaged file.
         problem = f"it lacks {error}" if isinstance(error, KeyError) else reason(error)
-        raise Fault(
+        raise UserError(
             f"{path} cannot be read as ground truth: {problem}. Name a file such as gnd_roxford5k.mat."
         ) from None
 

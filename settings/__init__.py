@@ -1,1 +1,1 @@
-"""Frozen, validated settings and the rules that resolve them. Nothing here imports TensorFlow."""
+"""Every flag with its rules, and how flags, recipes and a stored run combine. Nothing here loads TensorFlow."""

@@ -3,16 +3,35 @@
 import dataclasses
 import re
 
-from base.faults import FlagFault
-from settings.options import FRACTION, POSITIVE, SEED, Values, option
+from ..base.errors import UsageError
+from .options import FRACTION, POSITIVE, SEED, CommandSettings, Values, option, options_of
 
 _DEFAULT_VALIDATION_SHARE = 0.2
-TABLE_SETTINGS = ("image_directory", "path_column", "label_column", "csv_encoding")
-_LANDMARK_SETTINGS = ("train_directory", "train_csv_path", "train_clean_csv_path", "test_directory", "test_csv_path")
 
 
 @dataclasses.dataclass(frozen=True)
-class BuildSettings:
+class TableFlags:
+    HEADING = "For a CSV"
+
+    image_directory: str = option("", "Where its paths start. Default: its own folder.", is_path=True)
+    path_column: str = option("", "Name or number (from 1) of the column of paths, if that is unclear.")
+    label_column: str = option("", "Name or number of the column of labels, if that is unclear.")
+    csv_encoding: str = option("", "Its encoding, such as cp932, if not Unicode or Windows-1252.")
+
+
+@dataclasses.dataclass(frozen=True)
+class LandmarkFlags:
+    HEADING = "For Google Landmarks, in place of --source"
+
+    train_directory: str = option("", "The training images.", is_path=True)
+    train_csv_path: str = option("", "train.csv.", is_path=True)
+    train_clean_csv_path: str = option("", "train_clean.csv, for the clean subset.", is_path=True)
+    test_directory: str = option("", "Images for test-* shards, without labels.", is_path=True)
+    test_csv_path: str = option("", "Asks for test-* shards; the file is not read.", is_path=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class _CommonFlags:
     source: str = option("", "A folder of class folders, a CSV of path and label, or an IDX images file.", is_path=True)
     output_directory: str = option("", "Folder for the shards, their index and labels.txt.", is_path=True)
     split: str = option("train", "Name that the shards start with.")
@@ -25,53 +44,46 @@ class BuildSettings:
     allow_unreadable: bool = option(False, "List unreadable images and leave them out, rather than stop.")
     overwrite: bool = option(False, "Replace shards of the same split in the output folder.")
 
-    image_directory: str = option("", "CSV: where its paths start. Default: its own folder.", is_path=True)
-    path_column: str = option("", "CSV: name or number (from 1) of the column of paths, if that is unclear.")
-    label_column: str = option("", "CSV: name or number of the column of labels, if that is unclear.")
-    csv_encoding: str = option("", "CSV: its encoding, such as cp932, if not Unicode or Windows-1252.")
 
-    train_directory: str = option("", "Google Landmarks, in place of --source: the training images.", is_path=True)
-    train_csv_path: str = option("", "Google Landmarks: train.csv.", is_path=True)
-    train_clean_csv_path: str = option("", "Google Landmarks: train_clean.csv, for the clean subset.", is_path=True)
-    test_directory: str = option("", "Google Landmarks: images for test-* shards, without labels.", is_path=True)
-    test_csv_path: str = option("", "Google Landmarks: asks for test-* shards; the file is not read.", is_path=True)
+@dataclasses.dataclass(frozen=True)
+class BuildSettings(LandmarkFlags, TableFlags, _CommonFlags, CommandSettings):
+    @classmethod
+    def from_flags(cls, given: Values) -> "BuildSettings":
+        splits = given.get("generate_train_validation_splits")
+        if given.get("validation_split_size") and splits is False:
+            raise UsageError("--validation_split_size contradicts --generate_train_validation_splits=false. Drop one.")
+        return super().from_flags({**({"validation_split_size": _DEFAULT_VALIDATION_SHARE} if splits else {}), **given})
 
-
-def build_settings(typed: Values) -> BuildSettings:
-    values = dict(typed)
-    if values.get("generate_train_validation_splits"):
-        values.setdefault("validation_split_size", _DEFAULT_VALIDATION_SHARE)
-    settings = BuildSettings(**values)
-    _check_source(settings)
-    if not re.fullmatch(r"\w[\w.-]*", settings.split):
-        raise FlagFault(f"--split={settings.split} must be a plain name: letters, digits, '_', '-' and '.'.")
-    if settings.validation_split_size and settings.split == "validation":
-        raise FlagFault("--split=validation cannot have a validation split of its own. Drop --validation_split_size.")
-    if settings.validation_split_size and typed.get("generate_train_validation_splits") is False:
-        raise FlagFault("--validation_split_size contradicts --generate_train_validation_splits=false. Drop one.")
-    try:
-        "".encode(settings.csv_encoding or "utf-8")
-    except LookupError:
-        raise FlagFault(f"--csv_encoding={settings.csv_encoding} is unknown. Names look like cp1251 or gbk.") from None
-    return settings
+    def check(self) -> None:
+        _check_source(self)
+        if not re.fullmatch(r"\w[\w.-]*", self.split):
+            raise UsageError(f"--split={self.split} must be a plain name: letters, digits, '_', '-' and '.'.")
+        if self.validation_split_size and self.split == "validation":
+            raise UsageError(
+                "--split=validation cannot have a validation split of its own. Drop --validation_split_size."
+            )
+        try:
+            "".encode(self.csv_encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"--csv_encoding={self.csv_encoding} is unknown. Names look like cp1251 or gbk.") from None
 
 
 def _check_source(settings: BuildSettings) -> None:
-    landmark_flags = [name for name in _LANDMARK_SETTINGS if getattr(settings, name)]
+    landmark_flags = [name for name in options_of(LandmarkFlags) if getattr(settings, name)]
     for name in ("output_directory",) if landmark_flags else ("source", "output_directory"):
         if not getattr(settings, name):
-            raise FlagFault(f"build needs --{name}, as in: build --source=photos --output_directory=data/photos")
+            raise UsageError(f"build needs --{name}, as in: build --source=photos --output_directory=data/photos")
     if not landmark_flags:
         return
     if others := [
         name for name in ("source", "image_directory", "path_column", "label_column") if getattr(settings, name)
     ]:
-        raise FlagFault(
+        raise UsageError(
             f"--{landmark_flags[0]} is for Google Landmarks' own files, and does not go with --{others[0]}."
         )
     if not settings.train_directory or not (settings.train_csv_path or settings.train_clean_csv_path):
-        raise FlagFault("Google Landmarks needs --train_directory, and --train_csv_path or --train_clean_csv_path.")
+        raise UsageError("Google Landmarks needs --train_directory, and --train_csv_path or --train_clean_csv_path.")
     if settings.test_csv_path and not settings.test_directory:
-        raise FlagFault("--test_csv_path asks for test shards. Name their images with --test_directory.")
+        raise UsageError("--test_csv_path asks for test shards. Name their images with --test_directory.")
     if settings.test_directory and settings.split == "test":
-        raise FlagFault("--test_directory makes the test-* shards, so --split must be another name.")
+        raise UsageError("--test_directory makes the test-* shards, so --split must be another name.")

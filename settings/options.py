@@ -1,25 +1,29 @@
-"""Declares a setting once, as a dataclass field; flags, help, checks and resume rules all follow from it."""
+"""Declares a flag once, as a dataclass field with all its rules. Parsing, help, checks and resuming follow from it."""
 
 import dataclasses
 import enum
+import functools
 import math
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from base.faults import FlagFault, suggestion
+from ..base.errors import UsageError, suggestion
 
 Patterns = tuple[str, ...]
-Values = Mapping[str, Any]
+Values = Mapping[str, Any]  # Some flags by name. Those that were not given are absent.
 
 
 class OnResume(enum.Enum):
-    """What becomes of a recorded setting when its run goes on."""
+    """What becomes of a recorded setting when its run resumes."""
 
     FORGOTTEN = "never inherited"
     FREE = "inherited, free to change"
     ANNOUNCED = "inherited; a change is announced and recorded"
     FIXED = "inherited; a change is refused"
+
+
+FORGOTTEN, FREE, ANNOUNCED, FIXED = OnResume
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,62 +32,101 @@ class Bound:
     holds: Callable[[float], bool]
 
 
-POSITIVE = Bound("above 0", lambda value: value > 0)
-NOT_NEGATIVE = Bound("0 or more", lambda value: value >= 0)
-FRACTION = Bound("at least 0 and below 1", lambda value: 0 <= value < 1)
-OFFSET = Bound("within a million of 0", lambda value: abs(value) <= 10**6)
-
-
 def up_to(most: int, least: int = 1) -> Bound:
     return Bound(f"from {least} to {most:,}", lambda value: least <= value <= most)
 
 
+POSITIVE = Bound("above 0", lambda value: value > 0)
+NOT_NEGATIVE = Bound("0 or more", lambda value: value >= 0)
+FRACTION = Bound("at least 0 and below 1", lambda value: 0 <= value < 1)
+SEED = up_to(2**31 - 1, least=0)
 # Far above real use. Beyond them a run would exhaust the memory or the integers rather than say what is wrong.
 BATCH, CLASSES, DEVICES, IMAGE_SIDE, WIDTH = map(up_to, (2**20, 20_000_000, 256, 8192, 65_536))
 STEPS, STEPS_OR_NONE = up_to(2**31 - 1), up_to(2**31 - 1, least=0)
-SEED = Bound(f"from 0 to {2**31 - 1}", lambda value: 0 <= value < 2**31)
 
 
 @dataclasses.dataclass(frozen=True)
 class Option:
     help: str
-    on_resume: OnResume
-    bound: Bound | None
-    choices: tuple[str, ...]
-    is_path: bool
-    is_repeatable: bool
+    on_resume: OnResume = OnResume.FIXED
+    bound: Bound | None = None
+    choices: tuple[str, ...] = ()
+    validate: Callable[[Any], object] | None = None  # Raises a ValueError that completes "--flag=value ...".
+    is_path: bool = False
+    is_repeatable: bool = False
+    is_required: bool = False
+
+    # The rest concern flags of `train`.
+    excludes: str = ""  # Its alternative: refused beside it, and dropped from a recipe or run below it.
+    displaces: tuple[str, ...] = ()  # Further flags that it drops from there.
+    options_for: str = ""  # It holds name=value pairs for what that flag names, and they add up.
+    needs: tuple[str, Any] | None = None  # It has an effect only while that flag has that value.
+    debug: Any = None  # What --debug makes it in a new run.
+    anchor: Callable[[Any], Any] | None = None  # Makes its paths work from any working directory.
+    per_host: bool = False  # Workers may differ in it, as they may in any path.
+    from_weights: bool = False  # A run passes it on to whatever starts from its weights.
+    overrides_weights: bool = False  # `predict` and its kin take it beside --init_from.
+    in_eval: bool = False  # `eval` takes it, to describe its data.
+    names_scored_set: bool = False  # `eval` takes it, in place of all the sets that the run was scored on.
+
+    # `options_of` fills these in.
     name: str = ""
     kind: Any = None
     default: Any = None
+    group: str = ""
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.kind in (bool, bool | None)
 
     def check(self, value: Any) -> None:
         if self.choices and value not in self.choices:
             hint = suggestion(str(value), self.choices)
-            raise FlagFault(f"--{self.name}={value} is not one of {', '.join(self.choices)}.{hint}")
+            raise UsageError(f"--{self.name}={value} is not one of {', '.join(self.choices)}.{hint}")
         if self.bound and not (abs(value) < math.inf and self.bound.holds(value)):
-            raise FlagFault(f"--{self.name} must be {self.bound.wording}, not {value}.")
+            raise UsageError(f"--{self.name} must be {self.bound.wording}, not {value}.")
+        try:
+            if self.validate and value:
+                self.validate(value)
+        except ValueError as error:
+            raise UsageError(f"--{self.name}={value} {error}.") from None
 
 
-def option(
-    default: Any,
-    help: str,
-    on_resume: OnResume = OnResume.FIXED,
-    bound: Bound | None = None,
-    choices: tuple[str, ...] = (),
-    *,
-    is_path: bool = False,
-    is_repeatable: bool = False,
-) -> Any:
-    """A field with its flag's description. A default outside the bound or the choices means "not given"."""
-    described = Option(help, on_resume, bound, choices, is_path, is_repeatable)
-    return dataclasses.field(default=default, metadata={"option": described})
+def option(default: Any, help: str, *rules: Any, **named_rules: Any) -> Any:
+    """A field with the rules of `Option`. A default outside the bound or the choices means "not given"."""
+    return dataclasses.field(default=default, metadata={"option": Option(help, *rules, **named_rules)})
 
 
-def options_of(settings_class: type) -> dict[str, Option]:
+@functools.cache
+def options_of(settings_class: Any) -> dict[str, Option]:
+    """A flag's group is the `HEADING` of the class that declares it."""
     kinds = typing.get_type_hints(settings_class)
+    groups = {name: vars(base).get("HEADING", "Flags") for base in settings_class.__mro__ for name in vars(base)}
     return {
         field.name: dataclasses.replace(
-            field.metadata["option"], name=field.name, kind=kinds[field.name], default=field.default
+            field.metadata["option"],
+            name=field.name,
+            kind=kinds[field.name],
+            default=field.default,
+            group=groups[field.name],
         )
         for field in dataclasses.fields(settings_class)
+        if "option" in field.metadata
     }
+
+
+class CommandSettings:
+    """The flags of a command other than `train`. Subclasses are dataclasses."""
+
+    @classmethod
+    def from_flags(cls: Any, given: Values) -> Any:
+        settings = cls(**given)
+        if missing := [
+            f"--{name}" for name, each in options_of(cls).items() if each.is_required and not given.get(name)
+        ]:
+            raise UsageError(f"This command needs {' and '.join(missing)}. --help lists its flags.")
+        settings.check()
+        return settings
+
+    def check(self) -> None:
+        """Refuses flags that do not go together."""

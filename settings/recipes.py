@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from base.faults import FlagFault, reason, suggestion
-from base.text import decode_lines
-from settings.options import Values, options_of
-from settings.train import TrainSettings
+from ..base.errors import UsageError, reason, suggestion
+from ..base.files.text import decode_lines
+from .options import Values, options_of
+from .train import TrainFlags
 
 _RECIPES = Path(__file__).parent.parent / "recipes"
 
@@ -34,7 +34,7 @@ def read_recipe(name: str, parse_flag: Callable[[str], Values]) -> dict[str, Any
     try:
         lines = decode_lines(path.read_bytes(), str(path))
     except OSError as error:
-        raise FlagFault(
+        raise UsageError(
             f"--recipe={name} is neither a recipe ({', '.join(shipped)}) nor a readable file: "
             f"{reason(error)}.{suggestion(name, shipped)}"
         ) from None
@@ -43,13 +43,11 @@ def read_recipe(name: str, parse_flag: Callable[[str], Values]) -> dict[str, Any
         if line and not line.startswith(("#", "//")):
             try:
                 for flag, value in parse_flag(_as_flag(line)).items():
-                    values[flag] = (
-                        values.get(flag, ()) + value if options_of(TrainSettings)[flag].is_repeatable else value
-                    )
-            except FlagFault as fault:
-                raise FlagFault(f"{path}, line {number}: {fault}") from None
+                    values[flag] = values.get(flag, ()) + value if options_of(TrainFlags)[flag].is_repeatable else value
+            except UsageError as fault:
+                raise UsageError(f"{path}, line {number}: {fault}") from None
     if not values:
-        raise FlagFault(f"The recipe {path} holds no flags. Write one --name=value a line.")
+        raise UsageError(f"The recipe {path} holds no flags. Write one --name=value a line.")
     return values
 
 
@@ -57,10 +55,12 @@ def _as_flag(line: str) -> str:
     """One flag a line, as in an absl flag file. Quotes and backslashes pasted from a shell are dropped."""
     name, equals, value = (part.strip() for part in line.removesuffix("\\").partition("="))
     if not name.startswith("--") or len(name.split()) > 1:
-        raise FlagFault(f"`{line}` is not of the form --name=value.")
+        raise UsageError(f"`{line}` is not of the form --name=value.")
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if re.search(r"\s(#|--)", value) and not (is_quoted and value.count(value[0]) == 2):
-        raise FlagFault("Give each flag and each comment a line of its own, or quote a value that holds ` #` or ` --`.")
+        raise UsageError(
+            "Give each flag and each comment a line of its own, or quote a value that holds ` #` or ` --`."
+        )
     if name == "--recipe":
-        raise FlagFault("A recipe cannot name another recipe. Include a file with --flagfile=PATH.")
+        raise UsageError("A recipe cannot name another recipe. Include a file with --flagfile=PATH.")
     return name + equals + (value[1:-1] if is_quoted else value)

@@ -1,0 +1,1 @@
+import evenstep_api  # noqa: F401 (it makes the checkout importable as `evenstep`)

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from base.runtime import collect_garbage_seldom, load_tensorflow
+from evenstep.base.runtime import collect_garbage_seldom, load_tensorflow
 
 for name in [name for name in os.environ if name == "TF_CONFIG" or name.startswith("SLURM_")]:
     del os.environ[name]
@@ -13,10 +13,10 @@ os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"  # Tw
 collect_garbage_seldom()
 load_tensorflow()
 
-from base import locking  # noqa: E402
-from tests.harness import evenstep, unpack_release  # noqa: E402
+from evenstep.base.files import locking  # noqa: E402
+from evenstep.trainer.distribute.devices import claim_devices  # noqa: E402
+from tests.harness import evenstep, forget_plugins, unpack_release  # noqa: E402
 from tests.samples import write_photos  # noqa: E402
-from trainer.devices import claim_devices  # noqa: E402
 
 claim_devices(4)  # Once TensorFlow runs, no devices can be added.
 
@@ -42,6 +42,12 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def quick_leases(monkeypatch):
     monkeypatch.setattr(locking, "LEASE_RENEWAL_SECONDS", 0.2)
+
+
+@pytest.fixture(autouse=True)
+def no_plugins_left():
+    yield
+    forget_plugins()
 
 
 @pytest.fixture

@@ -15,11 +15,15 @@ import pytest
 import tensorflow as tf
 from tensorboard.compat.proto.event_pb2 import Event
 
-from base.storage import list_names, read_bytes
-from datasets.indexing import Indexer
-from datasets.run_data import open_run_data
+from evenstep.base.files.storage import list_names, read_bytes
+from evenstep.datasets.ops.registry import OPS
+from evenstep.datasets.records.indexer import Indexer
+from evenstep.datasets.sets.opening import open_run_data
+from evenstep.models.backbones.registry import BACKBONES
+from evenstep.models.tasks.registry import TASKS
+from evenstep.settings import resolution
+from evenstep.settings.train import TrainSettings
 from main import main
-from settings.train import TrainSettings
 
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -39,8 +43,16 @@ def arguments(*words, **flags):
     return [*map(str, words), *(f"--{name}={value}" for name, value in flags.items() if value is not None)]
 
 
+def forget_plugins():
+    """As a new process would."""
+    for registry in (OPS, BACKBONES, TASKS):
+        for name in registry.keys() - registry._built_in:
+            del registry[name]
+
+
 def evenstep(*words, status=0, **flags):
     """Runs a command in this process and checks its exit status."""
+    forget_plugins()
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
         result = Result(main(arguments(*words, **flags)), out.getvalue(), err.getvalue())
     assert result.status == status, result.err
@@ -49,6 +61,7 @@ def evenstep(*words, status=0, **flags):
 
 def fault(*words, **flags):
     """The message of a command that must be refused."""
+    forget_plugins()
     with contextlib.redirect_stderr(io.StringIO()) as err:
         status = main(arguments(*words, **flags))
     assert status in (1, 2), err.getvalue()
@@ -81,6 +94,12 @@ def unpack_release(version, folder):
     for path in folder.rglob("*.json"):
         path.write_text(path.read_text().replace("{ROOT}", json.dumps(str(folder))[1:-1]))
     return folder
+
+
+def resolved(flags, examples=None):
+    """With its preprocessing strings filled in and, given a number of examples, its length."""
+    length = resolution.run_length(flags, [], examples) if examples else {}
+    return dataclasses.replace(flags, **resolution.preprocessing_strings(flags), **length)
 
 
 def printed(*words, **flags):

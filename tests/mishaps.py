@@ -6,7 +6,7 @@ import resource
 import signal
 import sys
 
-from base.runtime import load_tensorflow
+from evenstep.base.runtime import load_tensorflow
 from main import main
 
 
@@ -33,9 +33,9 @@ def die_within_next_large_write():
 
 
 def arrange(mishap):
-    from trainer.checkpoints import Checkpoints
-    from trainer.steps import Steps
-    from trainer.validation import Validator
+    from evenstep.trainer.evaluation import Validator
+    from evenstep.trainer.logdir.checkpoints import Checkpoints
+    from evenstep.trainer.step.steps import Steps
 
     points = {
         "killed_within_second_save": (Checkpoints, "save", 2, die_within_next_large_write),

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from datasets import schema
-from datasets.building.encoding import encode_rgb
+from evenstep.datasets.building.encoding import encode_rgb
+from evenstep.datasets.records import schema
 
 
 def write_photos(folder, counts):

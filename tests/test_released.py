@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import evenstep_api
-import flags
-from datasets import containers, index_files
+from evenstep import flags
+from evenstep.datasets.records import shard_index, tfrecord
 from tests.harness import TIMINGS, evenstep, metrics, opened, printed
 
 RUNS = ("delg", "classifier", "plugin")
@@ -28,7 +28,7 @@ def outputs(released):
 
 def test_every_flag_keeps_its_name_and_default(outputs):
     for command, defaults in outputs["flags"].items():
-        now = json.loads(json.dumps({name: each.default for name, each in flags._COMMANDS[command].options.items()}))
+        now = json.loads(json.dumps({name: each.default for name, each in flags.COMMANDS[command].options.items()}))
         assert defaults.items() <= now.items(), command
 
 
@@ -70,9 +70,9 @@ def test_records_are_read_through_their_index_and_built_again_alike(released, mo
     shards = sorted(released.glob("records/*-of-*"))
     before = [shard.read_bytes() for shard in shards]
     for shard in shards:
-        os.utime(shard, ns=(0, index_files.load(index_files.path_beside(str(shard))).stamp[1]))  # Git keeps no times.
+        os.utime(shard, ns=(0, shard_index.load(shard_index.path_beside(str(shard))).stamp[1]))  # Git keeps no times.
     with monkeypatch.context() as patch:
-        patch.setattr(containers, "plain_chunks", None)
+        patch.setattr(tfrecord, "plain_chunks", None)
         assert len(opened(released / "records/train-*")) == 18
     options = {"output_directory": released / "records", "validation_split_size": 0.25, "num_shards": 2}
     evenstep("build", "--overwrite", source=released / "photos", **options)

@@ -1,1 +1,1 @@
-"""The training loop and what it stores. It knows a model only through `trainer.protocols`."""
+"""The training loop. It knows models and data only through `protocols`."""

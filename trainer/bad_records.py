@@ -1,19 +1,29 @@
-"""Counts the records that training masks, against --max_bad_records, and lists them in bad_records.jsonl."""
+"""Bad records met in a run: named when they stop it, or counted and logged while --max_bad_records masks them."""
 
+import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import tensorflow as tf
 
-from base import storage
-from base.console import counted, notice
-from base.faults import Fault, listing
-from trainer.cluster import Cluster
-from trainer.protocols import Feed
+from ..base.console import counted, notice
+from ..base.errors import UserError, listing, reason
+from ..base.files import storage
+from .distribute.cluster import Cluster
+from .protocols import Feed
 
 FILE = "bad_records.jsonl"
 TAG = "bad_records"
+_DATA_ERRORS = (
+    tf.errors.DataLossError,
+    tf.errors.InvalidArgumentError,
+    tf.errors.NotFoundError,
+    tf.errors.OutOfRangeError,
+    tf.errors.PermissionDeniedError,
+    StopIteration,
+)
 
 
 class BadRecords:
@@ -53,10 +63,10 @@ class BadRecords:
     def _admit(self, feed: Feed, bad_record: Sequence[int]) -> str:
         problem = feed.explain(bad_record)
         if problem is None:  # Masking it would make the run depend on luck.
-            raise Fault("A read failed, and then succeeded. Check the disk or network, and run the command again.")
+            raise UserError("A read failed, and then succeeded. Check the disk or network, and run the command again.")
         count = len(self._rows) + 1
         if count > self._limit:
-            raise Fault(
+            raise UserError(
                 f"{problem}. That makes {counted(count, 'bad record')}, more than --max_bad_records={self._limit}. "
                 "Raise the limit, or run `check` to list them all."
             )
@@ -78,7 +88,7 @@ class BadRecords:
                 for row in map(json.loads, storage.read_bytes(self._path).splitlines()):
                     yield {"step": int(row["step"]), "record": str(row["record"]), "problem": row["problem"]}
             except (ValueError, KeyError, TypeError):
-                raise Fault(
+                raise UserError(
                     f"{self._path} is damaged. Restore it, or move it away; bad records are then counted anew."
                 ) from None
 
@@ -88,3 +98,20 @@ class BadRecords:
                 storage.write_atomically(
                     self._path, "".join(f"{json.dumps(r)}\n" for r in self._rows.values()).encode()
                 )
+
+
+@contextlib.contextmanager
+def explained(feed: Feed, first_step: int, steps: int) -> Iterator[None]:
+    """Guards the work on some batches of `feed`. An error with no explanation is a bug and keeps its traceback."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise UserError(
+            f"Out of memory: {reason(error)}. A smaller --micro_batch_size needs less and keeps the batch as it is."
+        ) from None
+    except _DATA_ERRORS:
+        if bad_record := feed.find_bad_record(first_step, steps):
+            raise UserError(
+                f"{bad_record}. Restore that shard, or mask such records with --max_bad_records; `check` lists them."
+            ) from None
+        raise

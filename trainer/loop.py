@@ -8,24 +8,57 @@ from typing import NoReturn
 
 import tensorflow as tf
 
-from base.faults import Diverged, Fault
-from base.locking import Lease
-from base.signals import StopRequest
-from trainer.bad_records import BadRecords
-from trainer.best import Best
-from trainer.cadence import Cadence, steps_for_next_call
-from trainer.checkpoints import Checkpoints
-from trainer.cluster import Cluster
-from trainer.failures import explained
-from trainer.history import History
-from trainer.input_watch import InputWatch
-from trainer.profiling import Profiler
-from trainer.progress import Progress, Throughput
-from trainer.protocols import TOTAL_LOSS, TrainingFeed
-from trainer.report import Report, describe_step
-from trainer.state import TrainState
-from trainer.steps import StepOutputs, Steps
-from trainer.validation import Validator
+from ..base.errors import Diverged, UserError
+from ..base.files.locking import Lease
+from ..base.signals import StopRequest
+from ..settings.train import TrainSettings
+from .bad_records import BadRecords, explained
+from .distribute.cluster import Cluster
+from .evaluation import Validator
+from .logdir.best import Best
+from .logdir.checkpoints import Checkpoints
+from .logdir.history import History
+from .profiling import Profiler
+from .progress import InputWatch, Progress, Throughput
+from .protocols import TOTAL_LOSS, TrainingFeed
+from .step.state import TrainState
+from .step.steps import StepOutputs, Steps
+from .summaries import Report, describe_step
+
+_SECONDS_PER_CALL = 1.0
+_MOST_GROWTH = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Cadence:
+    settings: TrainSettings
+    has_validation: bool
+
+    @property
+    def end(self) -> int:
+        """The step at which this process stops."""
+        return min(self.settings.stop_at or self.settings.max_iters, self.settings.max_iters)
+
+    def validates(self, step: int) -> bool:
+        return self.has_validation and self._is_due(step, self.settings.eval_interval)
+
+    def reports(self, step: int) -> bool:
+        return self._is_due(step, self.settings.report_interval) or self.validates(step)
+
+    def saves(self, step: int) -> bool:
+        return self._is_due(step, self.settings.save_interval) or step == self.end
+
+    def steps_until_due(self, step: int) -> int:
+        intervals = (self.settings.report_interval, self.settings.eval_interval, self.settings.save_interval)
+        return min(self.end - step, *(interval - step % interval for interval in intervals))
+
+    def _is_due(self, step: int, interval: int) -> bool:
+        return step % interval == 0 or step == self.settings.max_iters
+
+
+def steps_for_next_call(steps: int, seconds: float) -> int:
+    """Calls of about a second hide Python's overhead, and still answer Ctrl-C promptly."""
+    return max(1, min(_MOST_GROWTH * steps, int(_SECONDS_PER_CALL * steps / max(seconds, 1e-6))))
 
 
 @dataclasses.dataclass
@@ -54,10 +87,10 @@ class Loop:
         self._throughput = Throughput()
         self._input_watch = InputWatch()
 
-    def run(self, owes_validation: bool) -> None:
+    def run(self, validation_pending: bool) -> None:
         """Trains until the end or a signal, and leaves the last step saved."""
-        self._agree()
-        if owes_validation and not self.stop_signal:
+        self._sync_hosts()
+        if validation_pending and not self.stop_signal:
             self._validate_late()
         if self.step >= self.cadence.end or self.stop_signal:
             return
@@ -65,16 +98,18 @@ class Loop:
         batches = iter(distribute(lambda host: self.feed.batches(self._first_step, host)))
         while self.step < self.cadence.end and not self.stop_signal:
             outputs = self._take_steps(batches)
-            self._agree()
+            self._sync_hosts()
             self._do_what_is_due(outputs)
 
     def _take_steps(self, batches: tf.distribute.DistributedIterator) -> StepOutputs:
         count = self.profiler.limit(self.step, min(self._steps_per_call, self.cadence.steps_until_due(self.step)))
         with explained(self.feed, self.step, count), self.profiler.watching(self.step + 1):
             started = time.perf_counter()
-            outputs, sound_steps, waited, bad = self._steps.run(batches, count, self.cadence.reports(self.step + count))
-            if int(sound_steps) < count:
-                self._diverge(self.step + int(sound_steps) + 1, "the loss or its gradient")
+            outputs, finite_steps, waited, bad = self._steps.run(
+                batches, count, self.cadence.reports(self.step + count)
+            )
+            if int(finite_steps) < count:
+                self._diverge(self.step + int(finite_steps) + 1, "the loss or its gradient")
             seconds = time.perf_counter() - started
         self.bad_records.add(self.feed, list(enumerate(bad.numpy(), start=self.step + 1)))
         if self.step > self._first_step:
@@ -87,7 +122,7 @@ class Loop:
         self.progress.advance(self.step, float(outputs.scalars[TOTAL_LOSS]), self._throughput)
         return outputs
 
-    def _agree(self) -> None:
+    def _sync_hosts(self) -> None:
         """All processes must group steps alike and stop together, whichever of them got a signal."""
         signals, groupings = self.cluster.exchange([self.stop_request.signal_number, self._steps_per_call]).T
         self.stop_signal, self._steps_per_call = int(signals.max()), int(groupings.min())
@@ -106,7 +141,7 @@ class Loop:
             return self._validate() if self.cadence.validates(self.step) and not self.stop_signal else {}
         except Diverged:
             raise
-        except Fault:  # A bad validation record must not cost the steps since the last save.
+        except UserError:  # A bad validation record must not cost the steps since the last save.
             self._log(report, {})
             if self.cluster.is_chief:  # Alone, since the other workers may be gone by now.
                 self.checkpoints.save(self.step)
@@ -118,12 +153,14 @@ class Loop:
         validator = self.validator_at(self.step)
         with self.progress.validating(validator.steps) as bar:
 
-            def go_on() -> bool:
+            def should_continue() -> bool:
                 bar.update()
-                self._agree()
+                self._sync_hosts()
                 return not self.stop_signal
 
-            scores = validator.run(go_on, lambda feed, bad: self.bad_records.add(feed, [(self.step, bad)])) or {}
+            scores = (
+                validator.run(should_continue, lambda feed, bad: self.bad_records.add(feed, [(self.step, bad)])) or {}
+            )
         if not all(map(math.isfinite, scores.values())):
             self._diverge(self.step, "the validation loss")
         with self.cluster.together("save the best weights"):

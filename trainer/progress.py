@@ -1,13 +1,16 @@
-"""What the user sees of a run: a bar in a terminal, and otherwise one plain line per report."""
+"""What the user sees of a run: a bar or one line per report, and a warning if the input is too slow."""
 
 import dataclasses
 import math
 
 from tqdm import tqdm
 
-from base.console import in_terminal, progress_bar, say
-from settings.train import TrainSettings
-from trainer.protocols import TOTAL_LOSS
+from ..base.console import in_terminal, progress_bar, say
+from ..settings.train import TrainSettings
+from .protocols import TOTAL_LOSS
+
+_HIGH_SHARE = 0.25
+_SPELL_SECONDS, _SPELLS = 3.0, 3  # Records arrive in bursts, so one long wait means nothing.
 
 
 @dataclasses.dataclass
@@ -76,3 +79,23 @@ def describe_scores(scores: dict[str, float]) -> str:
         for name in (tag.removesuffix("/map@100") for tag in scores if tag.endswith("/map@100"))
     ]
     return "; ".join(parts)
+
+
+class InputWatch:
+    def __init__(self) -> None:
+        self._spell = Throughput()
+        self._high_shares: list[float] = []
+        self._has_warned = False
+
+    def add(self, steps: int, seconds: float, seconds_waited: float) -> None:
+        self._spell.add(steps, seconds, seconds_waited)
+        if self._has_warned or self._spell.seconds < _SPELL_SECONDS:
+            return
+        share, self._spell = self._spell.seconds_waited / self._spell.seconds, Throughput()
+        self._high_shares = [*self._high_shares, share] if share > _HIGH_SHARE else []
+        if len(self._high_shares) == _SPELLS:
+            self._has_warned = True
+            say(
+                f"Warning: training waits for its input {sum(self._high_shares) / _SPELLS:.0%} of the time. "
+                "`diagnose`, with the same flags, says why and what would help."
+            )

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from base.targets import Targets
+from ..base.targets import Targets
 
 Batch = dict[str, tf.Tensor]
 TOTAL_LOSS = "loss/total"
@@ -40,12 +40,12 @@ class Task(Protocol):
         """Scalars, and pictures with values from 0 to 1, by tag."""
 
 
-class Finisher(Protocol):
-    def finish(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
+class DevicePreprocessor(Protocol):
+    def preprocess_on_device(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
         """The device's part of preprocessing: from a micro-batch to float32 images and their targets."""
 
 
-class Feed(Finisher, Protocol):
+class Feed(DevicePreprocessor, Protocol):
     def find_bad_record(self, first_step: int, steps: int) -> str | None:
         """Names a record of these steps that cannot be used, if there is one."""
 
@@ -53,7 +53,7 @@ class Feed(Finisher, Protocol):
         """Identifies the record in a row of a batch's `bad_records`."""
 
     def explain(self, bad_record: Sequence[int]) -> str | None:
-        """Names that record and its flaw; None if it can be used after all."""
+        """Names that record and its defect; None if it can be used after all."""
 
 
 class TrainingFeed(Feed, Protocol):
@@ -76,7 +76,7 @@ class ValidationFeed(Feed, Protocol):
         """`steps` batches for each device, with a `mask` that is false for padding, and the images' `fingerprints`."""
 
 
-GoOn = Callable[[], bool]  # Asked before each batch.
+ShouldContinue = Callable[[], bool]  # Asked before each batch.
 OnBadRecords = Callable[[Feed, np.ndarray], None]
 
 
@@ -86,7 +86,7 @@ class Scorer(Protocol):
     @property
     def steps(self) -> int: ...
 
-    def run(self, go_on: GoOn, on_bad_records: OnBadRecords) -> dict[str, float] | None: ...
+    def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, float] | None: ...
 
 
 def take_bad_records(batch: Batch, strategy: tf.distribute.Strategy) -> tuple[Batch, tf.Tensor]:

@@ -12,8 +12,8 @@ from official.common import flags
 from official.vision import train
 from official.vision.tasks.image_classification import ImageClassificationTask
 
-from benchmarks.peers.keras_models import build_model
-from benchmarks.workloads import LEAST_AREA, MOMENTUM, RATE, Job
+from ..peers.keras_models import build_model
+from ..workloads import LEAST_AREA, MOMENTUM, RATE, Job
 
 _NO_DROPOUT = {"dropout_rate": 0.0, "attention_dropout_rate": 0.0}
 _VIT = {"type": "vit", "vit": {"model_name": "vit-s16", "pooler": "gap", "transformer": _NO_DROPOUT}}

@@ -5,8 +5,8 @@ import math
 import keras
 import tensorflow as tf
 
-from benchmarks.peers.keras_models import build_model
-from benchmarks.workloads import LEAST_AREA, MOMENTUM, RATE, Job
+from ..peers.keras_models import build_model
+from ..workloads import LEAST_AREA, MOMENTUM, RATE, Job
 
 
 def batches(job: Job) -> tf.data.Dataset:

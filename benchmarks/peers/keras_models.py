@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.workloads import Workload
+from ..workloads import Workload
 
 
 def build_model(keras: Any, workload: Workload) -> Any:

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from benchmarks.workloads import LEAST_AREA, MOMENTUM, RATE, Job
+from ..workloads import LEAST_AREA, MOMENTUM, RATE, Job
 
 
 def conv_norm(inputs: int, outputs: int, size: int, stride: int = 1) -> list[nn.Module]:

@@ -1,1 +1,1 @@
-"""Turns images into records: what `build` reads, how it splits, and how it writes."""
+"""What `build` writes: shuffled shards of encoded images."""

@@ -3,17 +3,17 @@
 import os
 from collections.abc import Collection, Mapping
 
-from base import storage
-from base.faults import Fault
-from base.signals import deferring_stop
-from datasets.building import output_folder
-from datasets.building.encoding import SoundImage, survey
-from datasets.building.numbering import number_classes, without_gone_classes
-from datasets.building.shard_writer import write_splits
-from datasets.building.sources import Source
-from datasets.building.splitting import split_and_shuffle
-from datasets.class_names import LABELS_FILE, RELABELING_FILE, read_class_names, write_class_names
-from settings.build import BuildSettings
+from ...base.errors import UserError
+from ...base.files import storage
+from ...base.signals import deferring_stop
+from ...settings.build import BuildSettings
+from ..records.class_names import LABELS_FILE, RELABELING_FILE, read_class_names, write_class_names
+from ..sources.source import Source
+from . import output_folder
+from .encoding import ValidImage, survey
+from .numbering import number_classes, without_gone_classes
+from .shard_writer import write_splits
+from .splitting import split_and_shuffle
 
 _RELABELING_HEADER = "new_label,old_label"
 
@@ -44,14 +44,14 @@ def build_records(source: Source, settings: BuildSettings) -> tuple[dict[str, in
 def _refuse_writing_over_input(source: Source, settings: BuildSettings) -> None:
     labels, relabeling = (os.path.join(settings.output_directory, name) for name in (LABELS_FILE, RELABELING_FILE))
     if os.path.exists(settings.source) and os.path.exists(labels) and os.path.samefile(settings.source, labels):
-        raise Fault(
+        raise UserError(
             f"The class names would be written over --source={settings.source}. Choose another --output_directory."
         )
     if source.writes_relabeling:
         storage.check_output(relabeling, "output_directory", (_RELABELING_HEADER.encode(),))
 
 
-def _splits(source: Source, settings: BuildSettings) -> dict[str, list[SoundImage]]:
+def _splits(source: Source, settings: BuildSettings) -> dict[str, list[ValidImage]]:
     images = survey([*source.images, *source.test_images], settings.max_side, settings.allow_unreadable)
     labelled = [image for image in images if image.source.class_name is not None]
     test = sorted((each for each in images if each.source.class_name is None), key=lambda each: each.source.name)
@@ -76,7 +76,7 @@ def _number_classes(
     if settings.labels:
         given = read_class_names(settings.labels)
         if given[: len(present)] != present or (is_users and given != present):
-            raise Fault(
+            raise UserError(
                 f"--labels={settings.labels} numbers the classes differently from {own_file}. "
                 "Drop --labels, or choose another --output_directory."
             )

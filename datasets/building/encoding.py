@@ -5,30 +5,29 @@ import hashlib
 import io
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from base.console import counted, notice, progress_bar
-from base.faults import Fault, listing
-from base.parallel import in_threads
-from datasets.building.sources import SourceImage
-from datasets.image_files import Picture, UnreadableImage, read_image_bytes, read_picture
-from datasets.image_headers import UnusableImage, read_header
-from datasets.schema import EncodedImage
+from ...base.console import counted, notice, progress_bar
+from ...base.errors import UserError, listing
+from ...base.parallel import in_threads
+from ..images.headers import UnusableImage, read_header
+from ..images.reading import Picture, UnreadableImage, read_image_bytes, read_picture
+from ..records.schema import EncodedImage
+from ..sources.source import SourceImage
 
 _ROWS_PER_HASH = 256
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class SoundImage:
+class ValidImage:
     source: SourceImage
     fingerprint: bytes  # Of its pixels, so it is the same for a copy with other metadata.
     size_bytes: int  # About what its record will take.
     keeps_bytes: bool
 
 
-def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool) -> list[SoundImage]:
+def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool) -> list[ValidImage]:
     """Reads every image before anything is written, so as to name all unreadable ones at once."""
     sound, unreadable = [], []
     with progress_bar("Reading images", len(images), unit=" images") as bar:
@@ -40,9 +39,9 @@ def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool)
             bar.update()
     what, lines = counted(len(unreadable), "file"), listing(unreadable, most=len(unreadable))
     if not sound:
-        raise Fault(f"Nothing was built, because no image can be read. Check the paths:{listing(unreadable)}")
+        raise UserError(f"Nothing was built, because no image can be read. Check the paths:{listing(unreadable)}")
     if unreadable and not allow_unreadable:
-        raise Fault(
+        raise UserError(
             f"Nothing was built, because {what} cannot be read as an image. "
             f"Mend or remove what is listed, or leave it out with --allow_unreadable:{lines}"
         )
@@ -51,15 +50,15 @@ def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool)
     return sound
 
 
-def encode(image: SoundImage, max_side: int) -> EncodedImage:
+def encode(image: ValidImage, max_side: int) -> EncodedImage:
     try:
         if image.keeps_bytes:
             content = read_image_bytes(str(image.source.origin))
             header = read_header(content)
             return EncodedImage(content, "JPEG", header.height, header.width)
-        picture = _load(image.source)
+        picture = read_picture(image.source.origin)
     except (UnreadableImage, UnusableImage) as error:
-        raise Fault(f"{image.source.origin} changed during the build ({error}). Run it again.") from None
+        raise UserError(f"{image.source.origin} changed during the build ({error}). Run it again.") from None
     return encode_rgb(picture.rgb.resize(_capped(picture.rgb, max_side), Image.Resampling.LANCZOS), picture.is_jpeg)
 
 
@@ -74,21 +73,15 @@ def is_usable_as_it_is(picture: Picture) -> bool:
     return picture.is_jpeg and picture.is_as_stored and _decodes(picture.content)
 
 
-def _examine(image: SourceImage, max_side: int) -> SoundImage | str:
+def _examine(image: SourceImage, max_side: int) -> ValidImage | str:
     try:
-        picture = _load(image)
+        picture = read_picture(image.origin)
     except UnreadableImage as error:
         return f"{image.origin}{f' (line {image.line})' if image.line else ''}: {error}"
     width, height = size = _capped(picture.rgb, max_side)
     keeps_bytes = size == picture.rgb.size and is_usable_as_it_is(picture)
     size_bytes = len(picture.content) if keeps_bytes else width * height * (1 if picture.is_jpeg else 2)
-    return SoundImage(image, _fingerprint(picture.rgb), size_bytes, keeps_bytes)
-
-
-def _load(image: SourceImage) -> Picture:
-    if isinstance(image.origin, np.ndarray):
-        return Picture(Image.fromarray(image.origin).convert("RGB"), b"", is_jpeg=False, is_as_stored=True)
-    return read_picture(image.origin)
+    return ValidImage(image, _fingerprint(picture.rgb), size_bytes, keeps_bytes)
 
 
 def _capped(image: Image.Image, max_side: int) -> tuple[int, int]:

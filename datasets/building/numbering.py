@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from base.console import counted, notice
-from base.faults import Fault, listing
-from datasets.building.sources import Source, is_number
+from ...base.console import counted, notice
+from ...base.errors import UserError, listing
+from ..sources.source import Source, is_number
 
 
 def number_classes(
@@ -14,7 +14,9 @@ def number_classes(
     if source.numbered and (
         odd := [name for number, name in enumerate(known) if is_number(name) and int(name) != number]
     ):
-        raise Fault(f"{origin} renumbers the class {odd[0]}, but this source keeps its numbers. Use another folder.")
+        raise UserError(
+            f"{origin} renumbers the class {odd[0]}, but this source keeps its numbers. Use another folder."
+        )
     if source.numbered or (not may_add and _are_numbers_of(source.class_names, known)):
         numbers = {name: int(name) for name in source.class_names}
         new = [str(number) for number in range(len(known), max(numbers.values()) + 1)]
@@ -25,7 +27,7 @@ def number_classes(
         numbers = {name: number for number, name in enumerate([*known, *new])}
     if new and known:
         if not may_add:
-            raise Fault(f"{origin} lacks these classes of the source. Add them at its end:{listing(new)}")
+            raise UserError(f"{origin} lacks these classes of the source. Add them at its end:{listing(new)}")
         notice(f"adding {counted(len(new), 'new class', 'new classes')} to the end of {origin}:{listing(new, most=5)}")
     return [*known, *new], numbers
 
@@ -56,4 +58,6 @@ def _refuse_repeats(names: Sequence[str], origin: str) -> None:
     first_line: dict[str, int] = {}
     for line, name in enumerate(names, start=1):
         if first_line.setdefault(name, line) != line:
-            raise Fault(f"{origin} names '{name}' on lines {first_line[name]} and {line}. Give each class one line.")
+            raise UserError(
+                f"{origin} names '{name}' on lines {first_line[name]} and {line}. Give each class one line."
+            )

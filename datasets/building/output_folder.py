@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from base import storage
-from base.console import notice
-from base.faults import Fault
-from base.locking import locked
-from datasets import containers, index_files, schema
-from datasets.framing import BrokenShard, frames
-from datasets.patterns import BUILD_JOURNAL, SHARD_NAME
-from datasets.record_keys import BadRecord, features_of
+from ...base.console import notice
+from ...base.errors import UserError
+from ...base.files import storage
+from ...base.files.locking import locked
+from ..records import schema, shard_index, tfrecord
+from ..records.patterns import BUILD_JOURNAL, SHARD_NAME
+from ..records.schema import BadRecord, features_of
+from ..records.tfrecord import BrokenShard, frames
 
 _STAGING = os.path.dirname(BUILD_JOURNAL)
 
@@ -45,7 +45,7 @@ def publish(folder: str, replaced: Collection[str]) -> None:
 
 def is_ours(folder: str) -> bool:
     """Whether `build` wrote here before, and so the folder's labels.txt is its own."""
-    return bool(storage.list_names(os.path.join(folder, index_files.INDEX_FOLDER)))
+    return bool(storage.list_names(os.path.join(folder, shard_index.INDEX_FOLDER)))
 
 
 def shards_in(folder: str) -> dict[str, str]:
@@ -58,12 +58,12 @@ def shards_to_replace(folder: str, splits: Collection[str], overwrite: bool) -> 
     shards = shards_in(folder)
     clashing = [name for name, split in shards.items() if split in splits]
     if foreign := [name for name in clashing if not _is_our_shard(folder, name)]:
-        raise Fault(
-            f"{folder} holds {foreign[0]}, which has no entry in {index_files.INDEX_FOLDER} and so was not written by "
+        raise UserError(
+            f"{folder} holds {foreign[0]}, which has no entry in {shard_index.INDEX_FOLDER} and so was not written by "
             "`build`. It stays: choose another --split or --output_directory."
         )
     if clashing and not overwrite:
-        raise Fault(
+        raise UserError(
             f"{folder} already holds {shards[clashing[0]]}-* shards. "
             "Add --overwrite to replace them, or choose another --split or --output_directory."
         )
@@ -78,13 +78,13 @@ def shards_to_replace(folder: str, splits: Collection[str], overwrite: bool) -> 
 def _is_our_shard(folder: str, name: str) -> bool:
     """Each has its index beside it, except those of Google Landmarks' test set, which has no labels."""
     path = os.path.join(folder, name)
-    return storage.exists(index_files.path_beside(path)) or (is_ours(folder) and not _has_labels(path))
+    return storage.exists(shard_index.path_beside(path)) or (is_ours(folder) and not _has_labels(path))
 
 
 def labels_in(folder: str, shards: Collection[str]) -> set[int] | None:
     """The class numbers that the shards use; None if their indexes cannot tell."""
     paths = filter(_has_labels, (os.path.join(folder, name) for name in shards))
-    stored = [index_files.load(index_files.path_beside(path)) for path in paths]
+    stored = [shard_index.load(shard_index.path_beside(path)) for path in paths]
     return (
         {label for each in stored if each for label in np.unique(each.index.labels).tolist()} if all(stored) else None
     )
@@ -93,7 +93,7 @@ def labels_in(folder: str, shards: Collection[str]) -> set[int] | None:
 def _has_labels(shard: str) -> bool:
     """False only for a shard whose first record is in our schema and has no label."""
     with contextlib.suppress(BrokenShard, BadRecord, StopIteration):
-        features = features_of(next(frames(containers.plain_chunks(shard, containers.PLAIN))))
+        features = features_of(next(frames(tfrecord.plain_chunks(shard, tfrecord.PLAIN))))
         return schema.LABEL_KEY in features or not {schema.IMAGE_KEY, schema.ID_KEY} <= features.keys()
     return True
 
@@ -104,9 +104,9 @@ def _is_publishing(folder: str) -> bool:
 
 def _staged_files(folder: str) -> list[str]:
     staging = os.path.join(folder, _STAGING)
-    indexes = storage.list_names(os.path.join(staging, index_files.INDEX_FOLDER))
-    names = set(storage.list_names(staging)) - {index_files.INDEX_FOLDER, os.path.basename(BUILD_JOURNAL)}
-    return [*(os.path.join(index_files.INDEX_FOLDER, name) for name in indexes), *sorted(names)]
+    indexes = storage.list_names(os.path.join(staging, shard_index.INDEX_FOLDER))
+    names = set(storage.list_names(staging)) - {shard_index.INDEX_FOLDER, os.path.basename(BUILD_JOURNAL)}
+    return [*(os.path.join(shard_index.INDEX_FOLDER, name) for name in indexes), *sorted(names)]
 
 
 def _move_in(folder: str) -> None:
@@ -115,11 +115,13 @@ def _move_in(folder: str) -> None:
     try:
         old = set(json.loads(storage.read_bytes(journal)))
     except (ValueError, TypeError):
-        raise Fault(f"{journal} is damaged, so that build cannot be completed. Use a new --output_directory.") from None
-    storage.make_folder(os.path.join(folder, index_files.INDEX_FOLDER))
+        raise UserError(
+            f"{journal} is damaged, so that build cannot be completed. Use a new --output_directory."
+        ) from None
+    storage.make_folder(os.path.join(folder, shard_index.INDEX_FOLDER))
     for name in _staged_files(folder):
         storage.rename(os.path.join(folder, _STAGING, name), os.path.join(folder, name))
     for name in old.intersection(shards_in(folder)):
         storage.remove(os.path.join(folder, name))
-        storage.remove(index_files.path_beside(os.path.join(folder, name)))
+        storage.remove(shard_index.path_beside(os.path.join(folder, name)))
     storage.remove(journal)

@@ -6,14 +6,14 @@ import hashlib
 import os
 from collections.abc import Sequence
 
-from base.console import counted, notice
-from base.faults import Fault, listing
-from datasets.building.encoding import SoundImage
+from ...base.console import counted, notice
+from ...base.errors import UserError, listing
+from .encoding import ValidImage
 
 
 def split_and_shuffle(
-    images: Sequence[SoundImage], validation_share: float, seed: int
-) -> tuple[list[SoundImage], list[SoundImage]]:
+    images: Sequence[ValidImage], validation_share: float, seed: int
+) -> tuple[list[ValidImage], list[ValidImage]]:
     """The images to keep and those held out: of each class its share, but at least one and never all.
 
     Copies of one picture go together, even if that takes a class a little past its share.
@@ -34,17 +34,17 @@ def split_and_shuffle(
         else:
             kept += group
     if share and not held_out:
-        raise Fault("No class has two different images, so none can be held out. Drop --validation_split_size.")
+        raise UserError("No class has two different images, so none can be held out. Drop --validation_split_size.")
     return _shuffled(kept, f"order/{seed}"), _shuffled(held_out, f"order/{seed}")
 
 
-def _shuffled(images: Sequence[SoundImage], salt: str) -> list[SoundImage]:
+def _shuffled(images: Sequence[ValidImage], salt: str) -> list[ValidImage]:
     """By a hash of the name, which no library release changes, so that records can be built again identically."""
     return sorted(images, key=lambda image: hashlib.sha256(os.fsencode(f"{salt}/{image.source.name}")).digest())
 
 
-def _note_copies(groups: Sequence[Sequence[SoundImage]]) -> None:
-    def lines(some: Sequence[Sequence[SoundImage]]) -> str:
+def _note_copies(groups: Sequence[Sequence[ValidImage]]) -> None:
+    def lines(some: Sequence[Sequence[ValidImage]]) -> str:
         return listing(sorted(" = ".join(sorted(image.source.name for image in group)[:4]) for group in some), most=5)
 
     if groups:

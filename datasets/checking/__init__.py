@@ -1,1 +1,1 @@
-"""What `check` does beyond opening the data: decode every image, report, and draw a contact sheet."""
+"""What `check` finds out about the data."""

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from base.parallel import in_threads
-from datasets import containers
-from datasets.decoding import decode_image
-from datasets.framing import BrokenShard, Frame, frames
-from datasets.image_files import PILLOW_ERRORS, open_image, turn_of
-from datasets.image_headers import UnusableImage, read_header
-from datasets.preprocessing import Preprocessing, describe_failure
-from datasets.record_keys import BadRecord, Keys, features_of, image_of
-from datasets.records import RecordSet
+from ...base.parallel import in_threads
+from ..images.decoding import decode_image
+from ..images.headers import UnusableImage, read_header
+from ..images.reading import PILLOW_ERRORS, open_image, turn_of
+from ..preprocessing.chain import Preprocessing, describe_failure
+from ..records import tfrecord
+from ..records.record_set import RecordSet
+from ..records.schema import BadRecord, Keys, features_of, image_of
+from ..records.tfrecord import BrokenShard, Frame, frames
 
 
 class _Facts(NamedTuple):
@@ -31,8 +31,8 @@ class _Facts(NamedTuple):
 
 @dataclasses.dataclass
 class Inspection:
-    flaws: dict[int, str]
-    sides: np.ndarray  # Width and height of each record's image; zero if it is flawed.
+    bad_records: dict[int, str]
+    sides: np.ndarray  # Width and height of each record's image; zero if it is bad_record_keys.
     fingerprints: np.ndarray  # Of the pixels.
     kinds: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     turned: int = 0
@@ -52,15 +52,17 @@ class Inspection:
 
 def inspect(records: RecordSet, preprocessing: Preprocessing, advance: Callable[[], object]) -> Inspection:
     decode = _decoder(preprocessing)
-    found = Inspection(dict(records.flaws), np.zeros((len(records), 2), np.int32), np.zeros(len(records), np.uint64))
+    found = Inspection(
+        dict(records.bad_records), np.zeros((len(records), 2), np.int32), np.zeros(len(records), np.uint64)
+    )
 
     def examine(item: tuple[int, Frame, Keys]) -> tuple[int, _Facts | str]:
         number, frame, keys = item
-        return number, records.flaws.get(number) or _examine(frame, keys, decode)
+        return number, records.bad_records.get(number) or _examine(frame, keys, decode)
 
     for number, outcome in in_threads(examine, _numbered_frames(records, found.damage)):
         if isinstance(outcome, str):
-            found.flaws[number] = outcome
+            found.bad_records[number] = outcome
         else:
             found.add(number, outcome)
         advance()
@@ -71,7 +73,7 @@ def _numbered_frames(records: RecordSet, damage: list[str]) -> Iterator[tuple[in
     for part, first in zip(records.parts, records.part_starts.tolist(), strict=False):
         if not part.positions:
             continue
-        stream = frames(containers.plain_chunks(part.plain_path, containers.PLAIN))
+        stream = frames(tfrecord.plain_chunks(part.plain_path, tfrecord.PLAIN))
         read, trouble = 0, "is cut short"
         try:
             for frame in itertools.islice(stream, part.positions.start, part.positions.stop):
@@ -88,10 +90,10 @@ def _examine(frame: Frame, keys: Keys, decode: Callable[[tf.Tensor], tuple[tf.Te
         content = image_of(features_of(frame), keys)
         header = read_header(content)
         pixels = decode(tf.constant(content))[0].numpy()
-    except BadRecord as flaw:
-        return str(flaw)
-    except UnusableImage as flaw:
-        return f"holds {flaw}"
+    except BadRecord as defect:
+        return str(defect)
+    except UnusableImage as defect:
+        return f"holds {defect}"
     except tf.errors.OpError as error:
         return describe_failure(error)
     digest = hashlib.sha256(b"%d" % header.width)

@@ -1,1 +1,1 @@
-"""The ops of preprocessing strings. Each is a function that checks its arguments and returns an `Op`."""
+"""The ops that preprocessing strings are made of."""

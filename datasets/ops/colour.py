@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from base.arguments import require
-from datasets.decoding import luminance
-from datasets.ops.op import Chance, Op, per_image, require_probability, rounded_like
+from ...base.calls import require
+from ..images.decoding import luminance
+from .op import Chance, Op, per_image, require_probability, rounded_like
 
 Factor: TypeAlias = tf.Tensor | float  # One per image, or one for all.
 

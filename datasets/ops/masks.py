@@ -4,10 +4,9 @@ import math
 
 import tensorflow as tf
 
-from base.arguments import require
-from datasets.ops.fills import GREY, NOISE, Fill, filler
-from datasets.ops.op import Chance, Op, Span, per_image, require_probability, size_of, span
-from datasets.ops.warps import pixel_centres
+from ...base.calls import require
+from .op import GREY, NOISE, Chance, Fill, Op, Span, filler, per_image, require_probability, size_of, span
+from .warps import pixel_centres
 
 _ERASING_ATTEMPTS = 10
 
@@ -21,13 +20,13 @@ def gridmask(ratio: Span = (0, 0.5), rotation: Span = 54, fill: Fill = 0, probab
 
     def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
         draws = tf.unstack(chance.uniform("grid", 6)[..., tf.newaxis, tf.newaxis], axis=1)
-        size, hole, turn, shift_along, shift_across, luck = draws
+        size, hole, turn, shift_along, shift_across, applies = draws
         height, width = (tf.cast(side, tf.float32) for side in size_of(images))
         shortest, longest = tf.minimum(0.5 * height, 0.3 * width), tf.maximum(0.5 * height, 0.3 * width) + 1
         period = shortest + size * (longest - shortest)
         angle = (angles[0] + turn * (angles[1] - angles[0])) * (math.pi / 180)
         cos, sin = tf.cos(angle) / period, tf.sin(angle) / period
-        side = tf.where(luck < probability, ratios[0] + hole * (ratios[1] - ratios[0]), 0.0)
+        side = tf.where(applies < probability, ratios[0] + hole * (ratios[1] - ratios[0]), 0.0)
         y, x = pixel_centres(images)
         along, across = cos * x + (shift_along - sin * y), sin * x + (shift_across + cos * y)
         hidden = tf.maximum(along - tf.floor(along), across - tf.floor(across)) < side

@@ -1,4 +1,4 @@
-"""What all ops have in common."""
+"""What all ops have in common: their type, their random numbers, and what they fill hidden pixels with."""
 
 import dataclasses
 import math
@@ -6,13 +6,16 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from base import randomness
-from base.arguments import require
+from ...base import randomness
+from ...base.calls import require
 
 _LARGEST_SIDE = 16_384
 
 Size = int | Sequence[int]
 Span = float | Sequence[float]
+Fill = float | str
+GREY, NOISE = "grey", "noise"
+_NOISE_LEVELS = 64  # Of uint8, per standard deviation.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,3 +94,22 @@ def per_image(values: tf.Tensor | float) -> tf.Tensor:
 
 def rounded_like(values: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
     return values if images.dtype.is_floating else tf.cast(tf.clip_by_value(values + 0.5, 0, 255), tf.uint8)
+
+
+Filler = Callable[[tf.Tensor, Chance], tf.Tensor]
+
+
+def filler(fill: Fill) -> Filler:
+    """A number is in the units that the images have at that point. Grey is 128 before normalising, and 0 after."""
+    require(not isinstance(fill, str) or fill in (GREY, NOISE), f'fill must be a number, "{GREY}" or "{NOISE}"')
+
+    def values_for(images: tf.Tensor, chance: Chance) -> tf.Tensor:
+        is_bytes = not images.dtype.is_floating
+        if fill == NOISE:
+            noise = chance.normal("noise", *size_of(images), images.shape[-1])
+            return rounded_like(128 + _NOISE_LEVELS * noise, images) if is_bytes else noise
+        value = 128 * is_bytes if isinstance(fill, str) else fill
+        require(not is_bytes or value in range(256), "before normalising, fill must be a whole number from 0 to 255")
+        return tf.cast(value, images.dtype)
+
+    return values_for

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from base.arguments import require
-from base.faults import suggestion
-from datasets.ops import colour, masks, warps
-from datasets.ops.op import Chance, Op, per_image, size_of
+from ...base.calls import require
+from ...base.errors import suggestion
+from . import colour, masks, warps
+from .op import Chance, Op, per_image, size_of
 
 TABLE_OPS = ("autocontrast", "equalize", "invert", "posterize", "solarize", "solarize_add", "contrast", "brightness")
 WARP_OPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from base.registry import Registry
-from datasets.ops import colour, masks, randaugment, sizing, values, warps
-from datasets.ops.op import Claim, Op
+from ...base.registry import Registry
+from . import colour, masks, randaugment, sizing, values, warps
+from .op import Claim, Op
 
 _SIZING: tuple[Callable[..., Op], ...] = (
     *(sizing.decode, sizing.decode_jpeg_and_inception_crop, sizing.inception_crop, sizing.resize),

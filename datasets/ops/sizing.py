@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from base.arguments import require
-from datasets.decoding import decode_by_format, decode_image, decode_scaled_crop
-from datasets.ops.op import Chance, Op, Size, pair
+from ...base.calls import require
+from ..images.decoding import decode_by_format, decode_image, decode_scaled_crop
+from .op import Chance, Op, Size, pair
 
 _METHODS = ("area", "bicubic", "bilinear", "gaussian", "lanczos3", "lanczos5", "mitchellcubic", "nearest")
 _Window = tuple[tf.Tensor, tf.Tensor]  # Top and left; height and width.

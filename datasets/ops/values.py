@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from base.arguments import require
-from datasets.ops.op import Chance, Claim, Op
+from ...base.calls import require
+from .op import Chance, Claim, Op
 
 
 def value_range(

@@ -5,9 +5,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from base.arguments import require
-from datasets.ops.fills import GREY, Fill, filler
-from datasets.ops.op import Chance, Op, Span, per_image, require_probability, rounded_like, size_of, span
+from ...base.calls import require
+from .op import GREY, Chance, Fill, Op, Span, filler, per_image, require_probability, rounded_like, size_of, span
 
 # Six values per image, as in Pillow: the output pixel centred on (x, y) comes from (ax + by + c, dx + ey + f).
 Matrices: TypeAlias = tf.Tensor

@@ -8,16 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from base import storage
-from models.weights.pretrained import (
-    Pretrained,
-    Rule,
-    Tensors,
-    UnknownWeights,
-    renamed,
-    vit_settings,
-    with_position_grid,
-)
+from ...base.files import storage
+from .pretrained import Pretrained, Rule, Tensors, UnknownWeights, renamed, vit_settings, with_position_grid
 
 _PREFIXES = ("", "params/", "opt/target/", "params/img/", "img/")
 _STACKED = "Transformer/encoderblock/"  # Models trained with `scan` hold all encoders in one array.

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from base.console import notice
-from models.weights.hub import CONFIG, PREPROCESSOR
-from models.weights.pretrained import UnknownWeights, evaluation_string, normalisation
+from ...base.console import notice
+from .hub import CONFIG, PREPROCESSOR
+from .pretrained import UnknownWeights, evaluation_string, normalisation
 
 Config = Mapping[str, Any]
 

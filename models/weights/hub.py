@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import logging
 import os
 from pathlib import Path
 from typing import Any
 
-from base.class_matching import wordnet_ids
-from base.console import in_terminal
-from base.faults import Fault, reason
+from ...base.class_matching import wordnet_ids
+from ...base.console import in_terminal
+from ...base.errors import UserError, reason
 
 PREFIX = "hf:"
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
@@ -29,21 +28,24 @@ def fetch(source: str, name: str, commit: str = "") -> str:
     """The local path of one file of `hf:OWNER/NAME[@REVISION]`, or of a folder."""
     if not is_on_hub(source):
         if not os.path.isfile(path := os.path.join(source, name)):
-            raise Fault(f"{source} has no {name}. {_advice(name)}")
+            raise UserError(f"{source} has no {name}. {_advice(name)}")
         return path
     import huggingface_hub.utils
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if not in_terminal():
+    hides_bars = not in_terminal() and not huggingface_hub.utils.are_progress_bars_disabled()
+    if hides_bars:
         huggingface_hub.utils.disable_progress_bars()
     repository, _, revision = source.removeprefix(PREFIX).partition("@")
     try:
         return huggingface_hub.hf_hub_download(repository, name, revision=commit or revision or None)
     except Exception as error:  # The hub's client passes on those of its HTTP library, which has changed over time.
-        raise Fault(
+        raise UserError(
             f"Cannot get {name} of {source}: {reason(error)}. Check the name and the network; a private model needs "
             f"HF_TOKEN. {_advice(name)}"
         ) from None
+    finally:
+        if hides_bars:
+            huggingface_hub.utils.enable_progress_bars()
 
 
 def read_json(source: str, name: str, commit: str = "") -> dict[str, Any]:
@@ -51,13 +53,13 @@ def read_json(source: str, name: str, commit: str = "") -> dict[str, Any]:
     try:
         return dict(json.loads(Path(path).read_bytes()))
     except (ValueError, TypeError) as error:
-        raise Fault(f"{path} is not a JSON object: {error}. Download it again.") from None
+        raise UserError(f"{path} is not a JSON object: {error}. Download it again.") from None
 
 
 def imagenet_names(may_download: bool) -> list[str]:
     """timm's files do not name the classes. Words come from another model on the Hub, else WordNet's ids from TFDS."""
     if may_download:
-        with contextlib.suppress(Fault):
+        with contextlib.suppress(UserError):
             words = read_json(_WITH_IMAGENET_NAMES, CONFIG)["id2label"]
             return [words[number] for number in sorted(words, key=int)]
     return wordnet_ids()

@@ -8,18 +8,10 @@ import h5py
 import ml_dtypes
 import numpy as np
 
-from base import storage
-from base.faults import reason
-from models.resnet import unit_name
-from models.weights.pretrained import (
-    Pretrained,
-    Rule,
-    Tensors,
-    UnknownWeights,
-    evaluation_string,
-    renamed,
-    resnet_settings,
-)
+from ...base.errors import reason
+from ...base.files import storage
+from ..backbones.resnet import unit_name
+from .pretrained import Pretrained, Rule, Tensors, UnknownWeights, evaluation_string, renamed, resnet_settings
 
 # Keras subtracts these from pixels of 0 to 255, and does not scale them.
 _NORMALISATION = "vgg_value_range([123.68, 116.779, 103.939], [1, 1, 1])"

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from base.class_matching import UNKNOWN, is_unnamed, match_classes
-from base.console import counted
-from base.faults import Fault, listing
-from base.weight_names import is_in_backbone, named_weights
-from models.positions import resized_positions
-from models.weights.pretrained import Pretrained, Tensors
+from ...base.class_matching import UNKNOWN, is_unnamed, match_classes
+from ...base.console import counted
+from ...base.errors import UserError, listing
+from ...base.weight_names import is_in_backbone, named_weights
+from ..backbones.positions import resized_positions
+from .pretrained import Pretrained, Tensors
 
 _POSITIONS = "backbone/positions"
 _FROM_SETTINGS = "scale_factor"  # --delg_scale_factor_init has the say; a source's value is only its default.
@@ -46,7 +46,7 @@ def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequen
     knows_classes = _pick_classes(tensors, source.class_names or [*map(str, range(source.num_classes))], class_names)
     misfits = {name: why for name in {**weights, **tensors} if (why := _misfit(weights.get(name), tensors.get(name)))}
     if problems := [f"{name} {why}" for name, why in misfits.items() if is_in_backbone(name)]:
-        raise Fault(f"{origin} does not fit the backbone. Check it and --backbone_options:{listing(problems, 8)}")
+        raise UserError(f"{origin} does not fit the backbone. Check it and --backbone_options:{listing(problems, 8)}")
     left_out = set(map(_head_of, misfits))
     if not knows_classes:
         left_out.update(_CLASS_HEADS)

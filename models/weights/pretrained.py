@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from base.weight_names import is_in_backbone
-from models import resnet, vit
-from settings.backbone_options import options_text
-from settings.options import Values
+from ...base.calls import options_text
+from ...base.weight_names import is_in_backbone
+from ...settings.options import Values
+from ..backbones import resnet, vit
 
 Tensors = dict[str, np.ndarray]  # By our names: see `base.weight_names`.
 Rule = tuple[str, str | Callable[[re.Match[str]], str] | None]

@@ -8,11 +8,11 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 import safetensors
 
-from base.console import notice
-from models.resnet import DEPTHS, unit_name
-from models.weights import configs, hub
-from models.weights.configs import Config
-from models.weights.pretrained import (
+from ...base.console import notice
+from ..backbones.resnet import DEPTHS, unit_name
+from . import configs, hub
+from .configs import Config
+from .pretrained import (
     Pretrained,
     Rule,
     Tensors,

@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
-from base import checkpoint_files
-from base.faults import reason
-from base.weight_names import OUR_MARK
-from models.weights.pretrained import Pretrained, Tensors, UnknownWeights, resnet_settings
-from settings.train import DELF_VALUE_RANGE, TrainSettings
+from ...base.errors import reason
+from ...base.files import checkpoint_files
+from ...base.weight_names import OUR_MARK
+from ...settings.data import DELF_VALUE_RANGE
+from ...settings.train import TrainSettings
+from .pretrained import Pretrained, Tensors, UnknownWeights, resnet_settings
 
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

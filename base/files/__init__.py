@@ -1,0 +1,1 @@
+"""Files on any file system: paths, locks, checkpoints, text, tables and JSON."""

@@ -1,0 +1,98 @@
+"""The files of a TensorFlow checkpoint, by their exact names. TensorFlow itself treats a prefix as a glob."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from ..errors import UserError, reason
+from . import storage
+
+SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
+READER_ERRORS = (tf.errors.OpError, IndexError, RuntimeError, ValueError)
+_NOT_LITERAL = re.compile(r"[*?[\\\ud800-\udfff]")  # Wildcards, and bytes that are not UTF-8.
+
+
+def suffixes_of(prefix: str) -> list[str]:
+    """Sorted, so that the index, which makes a checkpoint count, comes last."""
+    folder, stem = os.path.split(prefix)
+    matches = map(SUFFIX.search, storage.list_names(folder or "."))
+    return [match[0] for match in matches if match and match.string == stem + match[0]]
+
+
+def remove(prefix: str) -> None:
+    for suffix in reversed(suffixes_of(prefix)):
+        storage.remove(prefix + suffix)
+
+
+def write(checkpoint: tf.train.Checkpoint, prefix: str) -> None:
+    """Under another name first, so that a failure leaves the files at `prefix` as they were."""
+    with storage.temporary_path(os.path.dirname(prefix)) as folder:
+        storage.make_folder(folder)
+        staged = checkpoint.write(os.path.join(folder, "ckpt"))
+        suffixes = suffixes_of(staged)
+        for suffix in suffixes:
+            storage.flush_to_disk(staged + suffix)
+        for suffix in suffixes:
+            storage.rename(staged + suffix, prefix + suffix)
+
+
+def require_writable_name(folder: str, flag: str) -> None:
+    if re.search(r"[\ud800-\udfff]", folder):
+        raise UserError(
+            f"--{flag}={folder} is not UTF-8, and TensorFlow writes to no other paths. Choose another name."
+        )
+
+
+def literal(prefix: str) -> contextlib.AbstractContextManager[str]:
+    """A prefix of the same checkpoint that TensorFlow takes literally."""
+    if _NOT_LITERAL.search(prefix):
+        return _stand_in(prefix, links=storage.is_local(prefix))
+    return contextlib.nullcontext(prefix)
+
+
+@contextlib.contextmanager
+def reading(prefix: str) -> Iterator[Any]:
+    with literal(prefix) as plain:
+        yield tf.compat.v1.train.NewCheckpointReader(plain)  # load_checkpoint can take a prefix for a folder.
+
+
+def find_damage(prefix: str) -> str | None:
+    """What is provably wrong with a checkpoint.
+
+    TensorFlow's reader reports an outage and corruption alike, so a failure counts only if it repeats on a complete
+    private copy. If no such copy can be made, nothing is known, and that is a fault.
+    """
+    remedy = f"It may well be sound. Check your access to it and the room in {tempfile.gettempdir()}, and try again."
+    with storage.failing_as(f"Cannot read {prefix} now", remedy):
+        with contextlib.suppress(*READER_ERRORS):
+            _read_all(prefix)
+            return None
+        with _stand_in(prefix, links=False) as copy:
+            try:
+                _read_all(copy)
+            except READER_ERRORS as error:
+                return reason(error).replace(copy, prefix)
+    return None
+
+
+def _read_all(prefix: str) -> None:
+    """Reading a tensor checks it against its stored checksum."""
+    with reading(prefix) as reader:
+        for key in reader.get_variable_to_shape_map():
+            reader.get_tensor(key)
+
+
+@contextlib.contextmanager
+def _stand_in(prefix: str, links: bool) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix in suffixes_of(prefix):
+            if links:
+                os.symlink(os.path.abspath(prefix + suffix), os.path.join(folder, f"ckpt{suffix}"))
+            else:
+                storage.copy(prefix + suffix, os.path.join(folder, f"ckpt{suffix}"))
+        yield os.path.join(folder, "ckpt")

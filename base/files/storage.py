@@ -1,0 +1,192 @@
+"""Files, local or on any file system that `tf.io.gfile` knows.
+
+A path is never a pattern here, and only "no such file" counts as absent: every other failure is raised.
+"""
+
+import contextlib
+import fnmatch
+import glob
+import os
+import re
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from ..errors import UserError, reason
+
+FILE_ERRORS = (OSError, tf.errors.OpError)
+ABSENT = (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError)
+TEMPORARY_NAME = re.compile(r"\.writing-[0-9a-f]{32}")
+_HEAD_BYTES = 1024
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def exists(path: str) -> bool:
+    return _is_folder_or_none(path) is not None
+
+
+def is_folder(path: str) -> bool:
+    return bool(_is_folder_or_none(path))
+
+
+def _is_folder_or_none(path: str) -> bool | None:
+    """`os.path` and `gfile.isdir` would take an outage for an absence."""
+    try:
+        return stat.S_ISDIR(os.stat(path).st_mode) if is_local(path) else tf.io.gfile.stat(path).is_directory
+    except ABSENT:
+        return None
+
+
+def list_names(folder: str) -> list[str]:
+    """The sorted names in a folder; none if it does not exist."""
+    if not is_folder(folder):
+        return []
+    return sorted(os.listdir(folder) if is_local(folder) else (n.rstrip("/") for n in tf.io.gfile.listdir(folder)))
+
+
+def open_file(path: str, mode: str = "rb") -> Any:
+    return open(path, mode) if is_local(path) else tf.io.gfile.GFile(path, mode)
+
+
+def read_bytes(path: str, most: int = -1) -> bytes:
+    with open_file(path) as file:
+        return file.read(most)
+
+
+def make_folder(path: str) -> None:
+    if is_local(path):
+        os.makedirs(path or ".", exist_ok=True)
+    else:
+        tf.io.gfile.makedirs(path)
+
+
+@contextlib.contextmanager
+def folder_unless_unused(path: str) -> Iterator[None]:
+    """Makes the folder. If it is new and is left empty, it goes again."""
+    is_new = not exists(path)
+    make_folder(path)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(*FILE_ERRORS):
+            if is_new and not list_names(path):
+                (os.rmdir if is_local(path) else remove)(path)
+
+
+def rename(source: str, target: str) -> None:
+    """Replaces a file, or an empty folder, at the target."""
+    if is_local(source):
+        os.replace(source, target)
+    else:
+        tf.io.gfile.rename(source, target, overwrite=True)
+
+
+def copy(source: str, target: str) -> None:
+    with open_file(source) as original, open_file(target, "wb") as duplicate:
+        shutil.copyfileobj(original, duplicate, 2**24)
+
+
+def remove(path: str) -> None:
+    """Removes a file, or a folder with all that it holds, if it is there."""
+    with contextlib.suppress(*ABSENT):
+        if not is_local(path):
+            (tf.io.gfile.rmtree if is_folder(path) else tf.io.gfile.remove)(path)
+        else:
+            (shutil.rmtree if is_folder(path) and not os.path.islink(path) else os.remove)(path)
+
+
+def discard(path: str) -> None:
+    """Like `remove`, for leftovers, which are no reason to fail."""
+    with contextlib.suppress(*FILE_ERRORS):
+        remove(path)
+
+
+@contextlib.contextmanager
+def temporary_path(folder: str) -> Iterator[str]:
+    """An unused name in the folder. Whatever has that name afterwards is discarded."""
+    path = os.path.join(folder, f".writing-{uuid.uuid4().hex}")
+    try:
+        yield path
+    finally:
+        discard(path)
+
+
+def discard_temporaries(folder: str) -> None:
+    """Those that a killed process left. The caller must hold the folder's lock."""
+    for name in filter(TEMPORARY_NAME.fullmatch, list_names(folder)):
+        discard(os.path.join(folder, name))
+
+
+def write_atomically(path: str, content: bytes) -> None:
+    """Replaces a file so that a reader, or a crash, sees the old content or the new and never a mix."""
+    with temporary_path(os.path.dirname(path)) as temporary:
+        with open_file(temporary, "wb") as file:
+            file.write(content)
+        flush_to_disk(temporary)
+        rename(temporary, path)
+
+
+def flush_to_disk(path: str) -> None:
+    """Makes a local file survive a power cut. A bucket has the file once it is closed."""
+    if is_local(path):
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+
+
+def check_output(path: str, flag: str, marks: tuple[bytes, ...]) -> None:
+    """Refuses to replace a file unless it starts as our own files of its kind do, with one of `marks`."""
+    with _writing_output(path, flag):
+        if exists(path) and (head := read_bytes(path, _HEAD_BYTES)) and not any(mark in head for mark in marks):
+            raise UserError(f"{path} exists and does not bear evenstep's mark, so it stays. Choose another --{flag}.")
+
+
+def write_output(path: str, content: bytes, flag: str, marks: tuple[bytes, ...]) -> None:
+    """Writes a file that the user asked for with a flag."""
+    check_output(path, flag, marks)
+    with _writing_output(path, flag):
+        make_folder(os.path.dirname(path))
+        write_atomically(path, content)
+
+
+def _writing_output(path: str, flag: str) -> contextlib.AbstractContextManager[None]:
+    return failing_as(f"Cannot write {path}", f"Choose a --{flag} that you may write to and that has room.")
+
+
+def cache_folder(name: str) -> str:
+    """Where to keep things that can be made again."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(os.environ.get("EVENSTEP_CACHE_DIR") or os.path.join(home, "evenstep"), name)
+
+
+@contextlib.contextmanager
+def failing_as(what: str, remedy: str) -> Iterator[None]:
+    """Turns a file system's error into a fault."""
+    try:
+        yield
+    except FILE_ERRORS as error:
+        raise UserError(f"{what}: {reason(error)}. {remedy}") from None
+
+
+def matching(pattern: str, recursive: bool = False) -> list[str]:
+    """What a glob matches, name by name. A name that exists as it is written, such as `trip [2024]`, is no pattern."""
+    root = re.match(r"(\w+://[^/]*)?/*", pattern)[0]  # type: ignore[index]
+    paths = [root]
+    for part in filter(None, pattern[len(root) :].split("/")):
+        paths = [path for folder in paths for path in _matching_in(folder, part, recursive)]
+    return sorted(paths)
+
+
+def _matching_in(folder: str, part: str, recursive: bool) -> list[str]:
+    if exists(literal := os.path.join(folder, part)):
+        return [literal]
+    if recursive and part == "**":
+        return [folder, *glob.glob(os.path.join(glob.escape(folder), "**", "*"), recursive=True)]
+    names = fnmatch.filter(list_names(folder or "."), part) if glob.has_magic(part) else []
+    return [os.path.join(folder, name) for name in names if part.startswith(".") or not name.startswith(".")]

@@ -1,0 +1,80 @@
+"""Reads the rows of a CSV file, however a spreadsheet or a script saved it, without holding the file in memory."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..console import counted, notice
+from ..errors import UserError, listing
+from .text import SAVE_AS_UTF8, find_encoding, trimmed
+
+SEPARATORS = (",", ";", "\t", "|", " ")
+NAME_THE_ENCODING = f"{SAVE_AS_UTF8}, or name its encoding with --csv_encoding"
+_ROWS_SHOWN = 10
+csv.field_size_limit(2**24)  # A cell of Google Landmarks' list names thousands of images.
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]  # Trimmed, and without the empty ones at the end.
+
+
+class Table:
+    def __init__(self, path: str, encoding: str = "", remedy: str = SAVE_AS_UTF8) -> None:
+        """`remedy` is what the command's user can do about a wrong encoding."""
+        self.path, self._remedy = path, remedy
+        with open(path, "rb") as file:
+            self._encoding = encoding or find_encoding(file, path, remedy)
+
+    def lines(self) -> Iterator[str]:
+        try:
+            with open(self.path, encoding=self._encoding, newline="") as file:
+                yield from (line.lstrip("\ufeff") for line in file)
+        except UnicodeError:
+            raise UserError(f"{self.path} is not {self._encoding} text. To read it, {self._remedy}.") from None
+
+    def rows(self, separator: str) -> Iterator[Row]:
+        """All but the blank ones."""
+        line, reader = 1, csv.reader(self.lines(), delimiter=separator, skipinitialspace=True)
+        try:
+            for raw in reader:
+                cells = [trimmed(cell) for cell in raw]
+                while cells and not cells[-1]:
+                    cells.pop()
+                if cells:
+                    yield Row(line, cells)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(
+                f"{self.path}, line {line}, cannot be read: {error}. Is a quotation mark left open?"
+            ) from None
+
+    def refuse_open_quote(self, row: Row, separator: str, is_data: Callable[[str], bool] = bool) -> None:
+        """A quoted note may span lines, but none of them may look like a row: several cells, one of them data."""
+        for text in (text for cell in row.cells if "\n" in cell or "\r" in cell for text in cell.splitlines()):
+            if separator in text and any(is_data(cell.strip(' "')) for cell in text.split(separator)):
+                raise UserError(
+                    f"{self.path}, line {row.line}, has a quotation mark left open, which swallows {text[:100]!r}. "
+                    "Close or remove it."
+                )
+
+    def note_rows(self, what: str, rows: Sequence[Row]) -> None:
+        """Shows the first few, and gives the lines of all."""
+        shown = [f"line {row.line}: {', '.join(row.cells)[:100]}" for row in rows[:_ROWS_SHOWN]]
+        if rest := [row.line for row in rows[_ROWS_SHOWN:]]:
+            shown.append(f"and at {_ranges(rest)}")
+        if rows:
+            notice(f"{self.path}: {what} ({counted(len(rows), 'row')}):{listing(shown)}")
+
+
+def plain_name(heading: str) -> str:
+    """Makes one name of Image Path, image_path and imagePath."""
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,39 @@
+"""The private parts of TensorFlow 2.20 that evenstep uses. Look here first when upgrading it.
+
+`trainer.step.optimizers` also overrides private methods of Keras's optimisers.
+"""
+
+import contextlib
+import ctypes
+import os
+
+import tensorflow as tf
+from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist
+from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
+from tensorflow.python.eager import context
+from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
+from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
+
+__all__ = ["CheckpointState", "disable_op_determinism", "expand_hostlist", "is_op_determinism_enabled"]
+
+
+def set_cpp_log_level(level: int) -> None:
+    """TensorFlow logs through Abseil without applying TF_CPP_MIN_LOG_LEVEL, and Python has no switch for it."""
+    with contextlib.suppress(OSError, AttributeError):  # Another build: put up with its messages.
+        library = ctypes.CDLL(os.path.join(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2"))
+        library["_ZN4absl12lts_2025012714SetMinLogLevelENS0_18LogSeverityAtLeastE"](level)
+
+
+def peer_answers(task: str, seconds: float) -> bool:
+    """The peer's server replies from C++, however busy its Python is. A restarted peer counts as gone."""
+    try:
+        context.context().check_collective_ops_peer_health(task, timeout_in_ms=int(seconds * 1000))
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+def disable_peer_checks() -> None:
+    """TensorFlow's two ways of watching peers both wait without limit for one that never starts."""
+    context.context().configure_coordination_service(service_type="")
+    CollectiveAllReduceExtended._enable_check_health = False

@@ -1,1 +1,0 @@
-"""The parts of `diagnose`: measuring, finding remedies, and the report."""

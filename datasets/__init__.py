@@ -1,1 +1,0 @@
-"""From image files to records, and from records to batches."""

@@ -1,0 +1,1 @@
+"""Image files and encoded images: finding, checking, decoding and drawing them."""

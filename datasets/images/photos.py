@@ -1,0 +1,96 @@
+"""Finds the image files that --images names, and prepares them for a model."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from ...base.console import counted, notice
+from ...base.errors import UsageError, UserError, listing, reason
+from ...base.files import storage
+from ..building.encoding import is_usable_as_it_is
+from ..preprocessing.chain import Preprocessing
+from ..sources.class_folders import image_files_below, is_sidecar
+from .reading import ImageInput, Picture, UnreadableImage, read_picture
+
+
+def path_of(image: ImageInput) -> str | None:
+    return image if isinstance(image, str) else None
+
+
+def raise_unreadable(images: Sequence[ImageInput], problems: Mapping[int, str], outcome: str) -> None:
+    """`problems` goes by position."""
+    if lines := [f"{path_of(images[number]) or f'image {number}'}: {problem}" for number, problem in problems.items()]:
+        raise UserError(f"{counted(len(lines), 'image')} got no {outcome}. Mend or remove:{listing(lines, 100)}")
+
+
+def find_photos(patterns: Sequence[str]) -> list[str]:
+    """Each once, in the order given. Folders are searched to any depth, as by `build`."""
+    paths: list[str] = []
+    for pattern in patterns:
+        matches = [pattern] if os.path.exists(pattern) else _matching(pattern)
+        found = [path for match in matches for path in _files(match, was_named=match == pattern)]
+        if others := sorted(filter(os.path.isfile, set(matches).difference(found))):
+            notice(f"left out files that are not images ({len(others):,}):{listing(others, most=5)}")
+        if not found:
+            raise UserError(f"--images: there is no image file in {pattern}. Give local files, folders or globs.")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def as_inputs(images: Any) -> list[ImageInput]:
+    """One image or several, from Python. A folder or a glob stands for its photos, and repeats are kept."""
+    is_one = isinstance(images, str | os.PathLike | bytes | Image.Image) or getattr(images, "ndim", 4) < 4
+    inputs: list[ImageInput] = []
+    for image in [images] if is_one or not isinstance(images, Iterable) else images:
+        if isinstance(image, str | os.PathLike):
+            inputs += find_photos([os.path.expanduser(image)])
+        elif isinstance(image, bytes | Image.Image):
+            inputs.append(image)
+        elif hasattr(image, "__array__"):
+            inputs.append(np.asarray(image))
+        else:
+            raise UsageError(f"An image must be a path, bytes, a Pillow image or an array, not {type(image).__name__}.")
+    return inputs
+
+
+def host_preprocessor(preprocessing: Preprocessing) -> Callable[[ImageInput], tf.Tensor | str]:
+    """Gives the host's part of preprocessing for an image, or the reason why it cannot be read."""
+    on_host = tf.function(lambda encoded: preprocessing(encoded, tf.zeros([3], tf.int32)), autograph=False)
+    traced = on_host.get_concrete_function(tf.TensorSpec([], tf.string))
+
+    def prepare(image: ImageInput) -> tf.Tensor | str:
+        try:
+            with tf.device("CPU:0"):
+                return traced(tf.constant(_as_record(read_picture(image))))
+        except (UnreadableImage, tf.errors.InvalidArgumentError) as error:
+            return reason(error)
+
+    return prepare
+
+
+def _matching(pattern: str) -> list[str]:
+    with storage.failing_as(f"Cannot list {pattern}", "Check --images and your access to it."):
+        return [path or "." for path in storage.matching(pattern, recursive=True)] if storage.is_local(pattern) else []
+
+
+def _files(path: str, was_named: bool) -> list[str]:
+    if not os.path.isdir(path):
+        return [path] if was_named or not is_sidecar(Path(path)) else []
+    try:
+        return [str(each) for each in image_files_below(Path(path))]
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
+
+
+def _as_record(picture: Picture) -> bytes:
+    """A JPEG goes through the same decoder as in training; anything else is passed on without loss."""
+    if is_usable_as_it_is(picture):
+        return picture.content
+    picture.rgb.save(content := io.BytesIO(), "BMP")
+    return content.getvalue()

@@ -1,0 +1,214 @@
+"""From record numbers to training batches. A host builds only the part of each batch that its devices take."""
+
+from collections.abc import Iterable, Sequence
+
+import tensorflow as tf
+
+from ...base import randomness
+from ...base.targets import Targets
+from ...settings.train import TrainSettings
+from ..preprocessing.chain import Preprocessing, describe_failure
+from ..preprocessing.mixing import Mixing
+from ..records.record_set import RecordSet
+from .order import Order
+from .reader import RecordReader, or_else
+
+Batch = dict[str, tf.Tensor]
+# Nothing here needs AutoGraph, and rewriting the mapped functions would add seconds to every start.
+as_written = tf.autograph.experimental.do_not_convert
+
+
+class Feed:
+    """With `masks_bad_records`, a record that cannot be used keeps its slot as a blank example. Its `mask` is then
+    false, and its row of `bad_records` holds its number and seed rather than -1.
+    """
+
+    def __init__(self, records: RecordSet, preprocessing: Preprocessing, seed: int, masks_bad_records: bool) -> None:
+        self._records = records
+        self._reader = RecordReader(records)
+        self._preprocessing = preprocessing
+        self._seed = seed
+        self._masks_bad_records = masks_bad_records
+
+    def preprocess_on_device(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
+        """The device's part: from a micro-batch as it was sent to float32 images and their targets."""
+        return self._preprocessing.preprocess_on_device(batch["images"], batch["seeds"]), Targets.of(batch["labels"])
+
+    def key_of(self, bad_record: Sequence[int]) -> str:
+        return self._records.key_of(bad_record[0])
+
+    def explain(self, bad_record: Sequence[int]) -> str | None:
+        """Names the record and its defect; None if it can be used after all."""
+        number, *seed = bad_record
+        defect = self._records.bad_records.get(number) or self._try(number, tf.constant(seed, tf.int32))
+        return defect and f"{self._records.describe(number)} {defect}"
+
+    def _own_records(
+        self, windows: tf.data.Dataset, parallel_windows: int, batch_size: int, host: tf.distribute.InputContext
+    ) -> tf.data.Dataset:
+        """From windows of positions and record numbers to this host's records, each with its number, position, seed."""
+        slots_per_host = batch_size // host.num_input_pipelines
+
+        def keep_own(positions: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            own = tf.equal(positions % batch_size // slots_per_host, host.input_pipeline_id)
+            return tf.boolean_mask(positions, own), tf.boolean_mask(numbers, own)
+
+        def fetch(*window: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.from_tensors(window).map(self._fetch)
+
+        return (
+            windows.map(keep_own)
+            .filter(lambda positions, _: tf.size(positions) > 0)
+            .interleave(fetch, parallel_windows, num_parallel_calls=parallel_windows, deterministic=True)
+            .unbatch()
+        )
+
+    def _device_batches(
+        self, records: tf.data.Dataset, batch_size: int, host: tf.distribute.InputContext
+    ) -> tf.data.Dataset:
+        """One batch for each of the host's devices in turn."""
+        return (
+            records.map(self._example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+            .batch(host.get_per_replica_batch_size(batch_size), drop_remainder=True)
+            .prefetch(2 * host.num_replicas_in_sync // host.num_input_pipelines)
+            .with_options(plain_options())
+        )
+
+    def _fetch(self, positions: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        read = self._reader.read_or_blank if self._masks_bad_records else self._reader.read
+        return read(numbers), numbers, positions, randomness.seeds_at(self._seed, positions)
+
+    def _extras(self, position: tf.Tensor) -> Batch:
+        return {}
+
+    def _example(self, record: tf.Tensor, number: tf.Tensor, position: tf.Tensor, seed: tf.Tensor) -> Batch:
+        extras = {"seeds": seed} | self._extras(position)
+        if not self._masks_bad_records:
+            return extras | self._decode(record, number, seed)
+        labels = tf.zeros(self._records.labels.shape[1:] if self._records.is_multi_label else [], tf.int32)
+        decoded, is_valid = or_else(
+            lambda given: (self._decode(*given), True),
+            (record, number, seed),
+            lambda: ({"images": self._preprocessing.blank(), "labels": labels} | self._identify(record), False),
+        )
+        bad_record = tf.where(is_valid, -1, tf.concat([[tf.cast(number, tf.int32)], seed], axis=0))
+        return extras | decoded | {"mask": extras.get("mask", True) & is_valid, "bad_records": bad_record}
+
+    def _decode(self, record: tf.Tensor, number: tf.Tensor, seed: tf.Tensor) -> Batch:
+        encoded, labels = self._reader.parse(record, number)
+        return {"images": self._preprocessing(encoded, seed), "labels": labels} | self._identify(encoded)
+
+    def _identify(self, encoded: tf.Tensor) -> Batch:
+        return {}
+
+    def _first_bad_record(self, examples: Iterable[tuple[int, int]]) -> str | None:
+        """tf.data's errors do not say which record they concern, so try the suspects one by one."""
+        for position, number in examples:
+            if problem := self.explain([int(number), *randomness.seeds_at(self._seed, position).numpy()]):
+                return problem
+        return None
+
+    def _try(self, number: int, seed: tf.Tensor) -> str | None:
+        try:
+            self._traced_try(tf.constant([number], tf.int64), seed)
+        except tf.errors.DataLossError:
+            return "is corrupt or cut short, though it was not when it was indexed"
+        except tf.errors.OpError as error:
+            return describe_failure(error)
+        return None
+
+    @tf.function(autograph=False)
+    def _traced_try(self, numbers: tf.Tensor, seed: tf.Tensor) -> Batch:
+        with tf.device("CPU:0"):
+            return self._decode(self._reader.read(numbers)[0], numbers[0], seed)
+
+
+def plain_options() -> tf.data.Options:
+    """The pipeline is parallel and prefetched already. Rewriting it gains nothing, and is paid at every validation."""
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    # One cheap rewrite must stay. Without any, TensorFlow 2.20 frees the pipeline of a distributed iterator while its
+    # thread may still be waiting for a slow batch, and the process ends in a segmentation fault.
+    options.experimental_optimization.noop_elimination = True
+    return options
+
+
+class TrainingFeed(Feed):
+    """Endless batches of `images`, `labels` and `seeds`, from any step on.
+
+    With `repeats`, each record of the order fills that many slots in a row, each with a seed of its own.
+    """
+
+    def __init__(
+        self,
+        records: RecordSet,
+        preprocessing: Preprocessing,
+        order: Order,
+        masks_bad_records: bool = False,
+        repeats: int = 1,
+        mixing: Mixing | None = None,
+    ) -> None:
+        super().__init__(records, preprocessing, order.seed, masks_bad_records)
+        self._order = order
+        self._repeats = repeats
+        self._mixing = mixing
+        self._batch_size = order.batch_size * repeats
+        self._parallel_windows = 4 if order.block == 1 else 1  # Windows of long blocks are large.
+        self.burst = self._parallel_windows * min(order.window, order.examples) * repeats  # Slots fetched at a time.
+        self.value_range = preprocessing.value_range
+
+    @classmethod
+    def for_run(cls, records: RecordSet, preprocessing: Preprocessing, settings: TrainSettings) -> "TrainingFeed":
+        repeats = settings.augment_repeats
+        order = Order(len(records), settings.batch_size // repeats, settings.shuffle_block, settings.seed)
+        return cls(records, preprocessing, order, settings.max_bad_records > 0, repeats, Mixing.for_run(settings))
+
+    @as_written
+    def batches(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
+        records = self._own_records(self._windows(first_step), self._parallel_windows, self._batch_size, host)
+        return endless(self._device_batches(records, self._batch_size, host))
+
+    @as_written
+    def encoded_images(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
+        """Reading alone, as `batches` does it."""
+        records = self._own_records(self._windows(first_step), self._parallel_windows, self._batch_size, host)
+        images = records.map(lambda record, number, *_: self._reader.parse(record, number)[0])
+        return images.ignore_errors() if self._masks_bad_records else images
+
+    def preprocess_on_device(self, batch: Batch) -> tuple[tf.Tensor, Targets]:
+        return preprocess_and_mix(batch, self._preprocessing, self._mixing)
+
+    @as_written
+    def find_bad_record(self, first_step: int, steps: int) -> str | None:
+        # Records are fetched a window at a time, so the culprit may lie a little past these steps.
+        suspects = (
+            self._windows(first_step).unbatch().take(steps * self._batch_size + self._order.window * self._repeats)
+        )
+        return self._first_bad_record(suspects.as_numpy_iterator())
+
+    def _windows(self, first_step: int) -> tf.data.Dataset:
+        def with_copies(positions: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            slots = positions[:, tf.newaxis] * self._repeats + tf.range(self._repeats, dtype=tf.int64)
+            return tf.reshape(slots, [-1]), tf.repeat(numbers, self._repeats)
+
+        windows = self._order.windows(first_step * self._order.batch_size)
+        return windows.map(with_copies) if self._repeats > 1 else windows
+
+    def _extras(self, position: tf.Tensor) -> Batch:
+        if not self._mixing:
+            return {}
+        source = position - position % self._batch_size if self._mixing.per_step else position
+        return {"shares": self._mixing.draw_shares(randomness.seeds_at(self._seed, source))}
+
+
+def preprocess_and_mix(batch: Batch, preprocessing: Preprocessing, mixing: Mixing | None) -> tuple[tf.Tensor, Targets]:
+    images = preprocessing.preprocess_on_device(batch["images"], batch["seeds"])
+    if not mixing:
+        return images, Targets.of(batch["labels"])
+    return mixing(images, batch["labels"], batch["seeds"], batch["shares"], batch.get("mask"))
+
+
+def endless(batches: tf.data.Dataset) -> tf.data.Dataset:
+    """Without a known length, tf.distribute would ask all devices at each step whether the data has ended."""
+    return batches.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))

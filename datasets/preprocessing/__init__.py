@@ -1,0 +1,1 @@
+"""Preprocessing strings, parsed and run, and the mixing of a batch."""

@@ -1,0 +1,175 @@
+"""A preprocessing string, checked and divided between the input pipeline and the device."""
+
+import functools
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ...base import randomness
+from ...base.console import counted, notice
+from ...base.errors import UsageError, reason
+from ...settings.train import TrainFlags
+from ..ops.op import Chance, Claim, Op
+from ..ops.registry import SIZING_OPS
+from .op_strings import Place, parse_steps
+
+
+class _Step(NamedTuple):
+    op: Op
+    purpose: str
+    place: Place
+
+
+class Preprocessing:
+    """Calling it takes one encoded image as far as the host goes; `finish` takes a batch the rest of the way.
+
+    The host runs everything up to the last op on single images. With `on_device` that is all, and otherwise it goes on
+    for as long as the pixels are uint8, so that in both cases bytes are what crosses to the device.
+    """
+
+    def __init__(self, text: str, flag: str, image_size: int, on_device: bool = False) -> None:
+        parsed = parse_steps(text, flag)
+        self._claims = [(step.op, step.place) for step in parsed if isinstance(step.op, Claim)]
+        self._steps = [_Step(step.op, step.purpose, step.place) for step in parsed if isinstance(step.op, Op)]
+        if not self._steps:
+            raise UsageError(f"--{flag} names no op. The shortest string is decode|resize({{image_size}}).")
+        specs = _trace(self._steps)
+        sized = 1 + max(number for number, step in enumerate(self._steps) if step.op.single)
+        _check_size(specs[-1], self._steps[sized - 1].place, image_size)
+        floats = [number for number in range(sized, len(specs)) if specs[number].dtype != tf.uint8]
+        crossing = sized if on_device else min(floats, default=len(specs))
+        decoded = _decoding_length([step.name for step in parsed if isinstance(step.op, Op)], specs)
+        self._decoding, self._sizing = self._steps[:decoded], self._steps[decoded:sized]
+        self._on_device = self._steps[crossing:]
+        self._augment = functools.partial(_apply, self._steps[sized:crossing])
+        if any(step.op.is_heavy for step in self._steps[sized:crossing]):
+            self._augment = tf.function(self._augment, autograph=False, jit_compile=True)
+        self._crossing = specs[crossing - 1]
+        self.channels = specs[-1].shape[-1]
+
+    @functools.cached_property
+    def value_range(self) -> np.ndarray:
+        """The values that black and white end up with, a row each, by channel."""
+        return self._range_after(self._steps)
+
+    def __call__(self, encoded: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self.augment(self.decode(encoded, seed), seed)
+
+    def decode(self, encoded: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The first op, and the resizes and crops that follow it until the image has a fixed size."""
+        return _apply(self._decoding, encoded[tf.newaxis], seed[tf.newaxis])[0]
+
+    def augment(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """The rest of the host's part."""
+        seeds = seed[tf.newaxis]
+        return self._augment(_apply(self._sizing, image[tf.newaxis], seeds), seeds)[0]
+
+    def preprocess_on_device(self, images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+        return tf.cast(_apply(self._on_device, images, seeds), tf.float32)
+
+    def blank(self) -> tf.Tensor:
+        """A grey image from the host, to stand in for one that cannot be read."""
+        return self._from_host(tf.constant(0.5))
+
+    def noise(self, seed: tf.Tensor) -> tf.Tensor:
+        return self._from_host(randomness.uniform(seed, "noise", self._crossing.shape[1:]))
+
+    def check_claims(self, num_classes: int, label_keys: Collection[str]) -> None:
+        for claim, place in self._claims:
+            if claim.classes not in (None, num_classes):
+                raise place.fault(f"the data has {num_classes} classes. Mend the depth, or leave the op out.")
+            if claim.label_key not in (None, "label", "labels", *label_keys):
+                raise place.fault(f"the labels come from '{min(label_keys)}'. To change that, add --label_key.")
+
+    def require_input(self, normalisation: str, channels: int) -> None:
+        """Refuses to feed pretrained weights anything but what they were trained on."""
+        if self.channels != channels:
+            raise self._steps[0].place.fault(f"the pretrained weights expect {counted(channels, 'channel')}.")
+        expected = Preprocessing(f"decode({channels})|resize(1)|{normalisation}", "value_range", 1).value_range
+        if not np.allclose(self.value_range, expected, rtol=0, atol=np.ptp(expected) / 200):
+            place = next((step for step in self._steps if step.op.normalises), self._steps[-1]).place
+            raise place.fault(
+                f"the pretrained weights expect {normalisation or 'pixels from 0 to 255'}. "
+                "End the string with |{value_range}, which stands for that, and normalise in no other way."
+            )
+
+    def _from_host(self, brightness: tf.Tensor) -> tf.Tensor:
+        black, white = self._range_after(self._steps[: len(self._steps) - len(self._on_device)])
+        values = (1 - brightness) * black + brightness * white
+        return tf.cast(tf.broadcast_to(values, self._crossing.shape[1:]), self._crossing.dtype)
+
+    def _range_after(self, steps: Sequence[_Step]) -> np.ndarray:
+        with tf.init_scope():
+            ends = tf.broadcast_to(tf.constant([0, 255], tf.uint8)[:, None, None, None], [2, 1, 1, self.channels])
+            scaled = _apply([step for step in steps if step.op.normalises], ends, tf.zeros([2, 3], tf.int32))
+            return scaled.numpy().reshape(2, -1).astype(np.float32)
+
+
+def preprocessing_pair(settings: TrainFlags, on_device: bool = False) -> tuple[Preprocessing, Preprocessing]:
+    """For training and for validation."""
+    for_validation = Preprocessing(settings.pp_eval, "pp_eval", settings.image_size, on_device)
+    for_training = Preprocessing(settings.pp_train, "pp_train", settings.image_size, on_device)
+    if for_training.channels != for_validation.channels:
+        raise UsageError(
+            f"--pp_train gives {for_training.channels} channels and --pp_eval {for_validation.channels}. "
+            "Decode alike in both."
+        )
+    if not np.allclose(for_training.value_range, for_validation.value_range, atol=0.02):
+        ranges = [
+            f"from {each.value_range.min():.3g} to {each.value_range.max():.3g}"
+            for each in (for_training, for_validation)
+        ]
+        notice(f"--pp_train gives values {ranges[0]}, but --pp_eval {ranges[1]}. Normalise alike in both.")
+    return for_training, for_validation
+
+
+def describe_failure(error: tf.errors.OpError) -> str:
+    """Completes "The record ..."."""
+    if match := re.search(r"assertion failed: \[(.*?)\]", error.message):
+        return f"does not fit the preprocessing string: {match[1]}"
+    return f"cannot be read as an image ({reason(error)})"
+
+
+def _apply(steps: Sequence[_Step], images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    for op, purpose, _ in steps:
+        chance = Chance(seeds, purpose)
+        images = op.apply(images[0], chance)[tf.newaxis] if op.single else op.apply(images, chance)
+    return images
+
+
+def _trace(steps: Sequence[_Step]) -> list[tf.TensorSpec]:
+    """What each step gives for a batch of one. Tracing finds wrong orders and sizes without any data."""
+    specs = [tf.TensorSpec([1], tf.string)]
+    for step in steps:
+        if step.op.decodes != (step is steps[0]):
+            raise step.place.fault("the first op, and no other, must decode the image.")
+        if step.op.needs_bytes and specs[-1].dtype != tf.uint8:
+            remedy = "Normalise only once" if step.op.normalises else "Move it before the op that normalises"
+            raise step.place.fault(f"this op needs pixels from 0 to 255, but they are normalised by now. {remedy}.")
+        try:
+            traced = tf.function(functools.partial(_apply, [step]), autograph=False)
+            result = traced.get_concrete_function(specs[-1], tf.TensorSpec([1, 3], tf.int32)).structured_outputs
+            specs.append(tf.TensorSpec(result.shape.merge_with([1, None, None, None]), result.dtype))
+        except Exception as error:  # A plugin's op may raise anything.
+            raise step.place.fault(f"{reason(error)}.") from None
+    return specs[1:]
+
+
+def _decoding_length(names: Sequence[str], specs: Sequence[tf.TensorSpec]) -> int:
+    length = 1
+    while length < len(names) and names[length] in SIZING_OPS and not specs[length - 1].shape.is_fully_defined():
+        length += 1
+    return length
+
+
+def _check_size(spec: tf.TensorSpec, place: Place, image_size: int) -> None:
+    _, height, width, _ = spec.shape
+    if (height, width) != (image_size, image_size):
+        given = f"{height} x {width} images" if height and width else "images of any size"
+        raise place.fault(
+            f"it gives {given}, but --image_size is {image_size}. "
+            "Make the two agree; in the string, {image_size} stands for the flag's value."
+        )

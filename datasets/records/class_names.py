@@ -1,0 +1,47 @@
+"""labels.txt, in which line n names class n."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...base.errors import UserError
+from ...base.files import storage
+from ...base.files.text import decode_lines
+
+LABELS_FILE = "labels.txt"
+RELABELING_FILE = "relabeling.csv"
+
+
+class ClassNames(NamedTuple):
+    names: list[str]
+    origin: str  # For messages.
+
+
+def normalized(name: str) -> str:
+    """One spelling per name: macOS stores accents in file names apart from their letters."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def read_class_names(path: str) -> list[str]:
+    with storage.failing_as(f"Cannot read the class names in {path}", "Check the path."):
+        names = [normalized(line) for line in decode_lines(storage.read_bytes(path), path)]
+    if not names:
+        raise UserError(f"{path} is empty. Write one class name a line, starting with class 0.")
+    if "" in names:
+        raise UserError(
+            f"{path}, line {names.index('') + 1}, is blank, so the class numbers after it are ambiguous. "
+            "Remove the line, or name that class."
+        )
+    return names
+
+
+def write_class_names(path: str, names: Sequence[str]) -> None:
+    storage.write_atomically(path, "".join(f"{name}\n" for name in names).encode())
+
+
+def class_names_beside(shard_paths: Iterable[str]) -> dict[str, ClassNames]:
+    """For each shard whose folder has some."""
+    files = {path: os.path.join(os.path.dirname(path), LABELS_FILE) for path in shard_paths}
+    found = {file: ClassNames(read_class_names(file), file) for file in set(files.values()) if storage.exists(file)}
+    return {path: found[file] for path, file in files.items() if file in found}

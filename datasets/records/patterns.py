@@ -1,0 +1,74 @@
+"""Expands file patterns: globs, and `name@N` for a numbered set of shards."""
+
+import collections
+import os
+import re
+
+from ...base.console import notice
+from ...base.errors import UserError, listing
+from ...base.files import storage
+from ...base.files.paths import absolute
+from .class_names import LABELS_FILE, RELABELING_FILE
+
+SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5,})-of-(?P<total>\d{5,})(?P<suffix>\.[\w.]+)?")
+_SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<total>\d{1,6})(?P<suffix>\.[\w.]+)?")
+BUILD_JOURNAL = ".building/journal.json"  # Exists only while old and new files lie side by side.
+_COMPANIONS = (LABELS_FILE, RELABELING_FILE, "dataset_info.json", "features.json")
+
+
+def shard_name(stem: str, number: int, total: int) -> str:
+    return f"{stem}-{number:05d}-of-{total:05d}"
+
+
+def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
+    """Every file that the patterns name, once. Each pattern must name at least one."""
+    paths: set[str] = set()
+    for pattern in patterns:
+        with storage.failing_as(f"Cannot list {pattern}", f"Check --{flag} and your access to it."):
+            paths.update(map(absolute, _expand_one(pattern, flag)))
+    for folder in sorted(set(map(os.path.dirname, paths))):
+        if storage.exists(os.path.join(folder, BUILD_JOURNAL)):
+            raise UserError(
+                f"A build is replacing the records in {folder}, or was killed while it did. "
+                "Wait for it, or run that `build` command again, which completes it."
+            )
+    _note_incomplete_sets(paths, flag)
+    return sorted(paths)
+
+
+def _expand_one(pattern: str, flag: str) -> list[str]:
+    if storage.exists(pattern) and not storage.is_folder(pattern):
+        return [pattern]
+    if shard_set := _SHARD_SET.fullmatch(pattern):
+        return _whole_set(shard_set, flag)
+    found = [path for path in storage.matching(pattern) if os.path.basename(path) not in _COMPANIONS]
+    if matches := [path for path in found if not storage.is_folder(path)]:
+        return matches
+    raise UserError(f"--{flag}: no file matches {pattern}. {_what_is_there(pattern)}")
+
+
+def _whole_set(shard_set: re.Match[str], flag: str) -> list[str]:
+    total = int(shard_set["total"])
+    paths = [shard_name(shard_set["stem"], number, total) + (shard_set["suffix"] or "") for number in range(total)]
+    present = set(storage.list_names(os.path.dirname(shard_set.string) or "."))
+    missing = [path for path in paths if os.path.basename(path) not in present]
+    if len(missing) == total:
+        raise UserError(f"--{flag}: no file matches {shard_set.string}. {_what_is_there(shard_set.string)}")
+    if missing:
+        raise UserError(f"--{flag}: {shard_set.string} lacks these shards. Copy or build them again:{listing(missing)}")
+    return paths
+
+
+def _what_is_there(pattern: str) -> str:
+    folder = pattern if storage.is_folder(pattern) else os.path.dirname(pattern) or "."
+    shards = filter(None, map(SHARD_NAME.fullmatch, storage.list_names(folder)))
+    if stems := sorted({shard["stem"] for shard in shards}):
+        return "That folder has " + ", ".join(f"'{os.path.join(folder, stem)}-*'" for stem in stems) + "."
+    return "Check the path, or make records from images with `build --source=FOLDER --output_directory=FOLDER`."
+
+
+def _note_incomplete_sets(paths: set[str], flag: str) -> None:
+    shards = filter(None, map(SHARD_NAME.fullmatch, paths))
+    for (stem, total), found in collections.Counter((shard["stem"], int(shard["total"])) for shard in shards).items():
+        if found < total:
+            notice(f"--{flag} finds only {found} of the {total} shards of {stem}.")

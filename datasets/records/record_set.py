@@ -1,0 +1,112 @@
+"""Shards, or stretches of them, as one numbered sequence of records."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...base.files import storage
+from .indexer import Shard
+from .schema import Keys, id_of
+from .shard_index import NO_LABEL
+from .tfrecord import FRAMING_BYTES, HEADER_BYTES
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A stretch of one shard."""
+
+    path: str
+    plain_path: str
+    keys: Keys
+    positions: range
+    digest: str
+
+
+class RecordSet:
+    """Parts are ranked by their content, so that renaming or moving shards leaves the numbering as it was."""
+
+    def __init__(self, stretches: Sequence[tuple[Shard, slice]], label_offset: int = 0) -> None:
+        ranked = sorted(((_part(*each), each[0].index, each[1]) for each in stretches), key=lambda each: each[0].digest)
+        self.parts = [part for part, _, _ in ranked]
+        self.part_starts = np.cumsum([0] + [len(part.positions) for part in self.parts], dtype=np.int64)
+        self.label_offset = label_offset
+        self.offsets = np.empty(self.part_starts[-1], np.int64)
+        self.sizes = np.empty(len(self), np.int32)
+        self.labels = np.full((len(self), max(index.labels.shape[1] for _, index, _ in ranked)), NO_LABEL, np.int32)
+        self.bad_records: dict[int, str] = {}  # By record number.
+        for (part, index, stretch), start in zip(ranked, self.part_starts.tolist(), strict=False):
+            rows, labels = slice(start, start + len(part.positions)), index.labels[stretch]
+            self.offsets[rows], self.sizes[rows] = index.offsets[stretch], index.lengths[stretch] + FRAMING_BYTES
+            self.labels[rows, : labels.shape[1]] = np.where(labels == NO_LABEL, NO_LABEL, labels + label_offset)
+            shift = start - part.positions.start
+            self.bad_records |= {
+                place + shift: defect for place, defect in index.bad_records.items() if place in part.positions
+            }
+        self.digest = hashlib.sha256("".join(part.digest for part in self.parts if part.positions).encode()).hexdigest()
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the shards themselves are, wherever copies of them are read from."""
+        return all(storage.is_local(part.path) for part in self.parts)
+
+    @property
+    def reads_locally(self) -> list[bool]:
+        return [storage.is_local(part.plain_path) for part in self.parts]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.labels.shape[1] > 1
+
+    def require_one_label(self) -> None:
+        """Counts each record with no label, or with several, as bad_record_keys."""
+        counts = np.count_nonzero(self.labels != NO_LABEL, axis=1).astype(np.int32)
+        odd = np.flatnonzero(counts != 1)
+        for number in odd.tolist():
+            self.bad_records.setdefault(
+                number, f"has {counts[number]} labels, not one" if counts[number] else "has no label"
+            )
+        self.labels[odd] = NO_LABEL
+        self.labels = np.ascontiguousarray(self.labels[:, :1])
+
+    def label_views(self) -> Iterator[tuple[Part, np.ndarray]]:
+        """Each part with its rows of `labels`, which may be changed in place."""
+        for part, start in zip(self.parts, self.part_starts.tolist(), strict=False):
+            yield part, self.labels[start : start + len(part.positions)]
+
+    def labelled(self) -> np.ndarray:
+        """The numbers of the sound records that have a label. In a multi-label set, some may have none."""
+        return np.flatnonzero(self.labels[:, 0] != NO_LABEL)
+
+    def key_of(self, number: int) -> str:
+        """Identifies a record by content, wherever its shard is moved."""
+        part, position = self.locate(number)
+        return f"{part.digest[:16]}:{position}"
+
+    def locate(self, number: int) -> tuple[Part, int]:
+        """The part that holds a record, and the record's position in that shard."""
+        rank = int(np.searchsorted(self.part_starts, number, side="right")) - 1
+        return self.parts[rank], self.parts[rank].positions[number - self.part_starts[rank]]
+
+    def describe(self, number: int) -> str:
+        """Shard, position and, if it has one, id."""
+        part, position = self.locate(number)
+        try:
+            with storage.open_file(part.plain_path) as file:
+                file.seek(int(self.offsets[number]) + HEADER_BYTES)
+                record_id = id_of(file.read(int(self.sizes[number]) - FRAMING_BYTES))
+        except storage.FILE_ERRORS:
+            record_id = ""
+        return f"{part.path}, record {position}" + (f" (id {record_id})" if record_id else "")
+
+
+def _part(shard: Shard, stretch: slice) -> Part:
+    whole = range(len(shard.index.lengths))
+    positions, digest = whole[stretch], shard.index.digest
+    if positions != whole:
+        digest = hashlib.sha256(f"{digest}[{positions.start}:{positions.stop}]".encode()).hexdigest()
+    return Part(shard.path, shard.plain_path, shard.index.keys, positions, digest)

@@ -1,0 +1,123 @@
+"""What a record holds: DELF's schema, which `build` writes, and the usual keys in records that others wrote."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from ...base.errors import suggestion
+from .tfrecord import Frame
+
+IMAGE_KEY = "image/encoded"
+LABEL_KEY = "image/class/label"
+ID_KEY = "image/id"
+Features = Mapping[str, Any]
+LARGEST_LABEL = 2**30
+_IMAGE_KEYS = (IMAGE_KEY, "image", "image_raw", "image/data", "img")
+_LABEL_KEYS = (LABEL_KEY, "label", "image/label", "labels", "class", "target")
+_ID_KEYS = (ID_KEY, "image/filename", "file_name", "filename", "id", "image_id", "image/source_id", "image_name")
+_KINDS = {"bytes_list": "bytes", "float_list": "floats", "int64_list": "integers"}
+_Example = tf.train.Example
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedImage:
+    content: bytes
+    format: str
+    height: int
+    width: int
+
+
+def serialize(image: EncodedImage, image_id: bytes, label: int | None) -> bytes:
+    example = tf.train.Example()
+    features = example.features.feature
+    numbers = {"image/height": image.height, "image/width": image.width, "image/channels": 3, LABEL_KEY: label}
+    texts = {
+        IMAGE_KEY: image.content,
+        "image/format": image.format.encode(),
+        "image/colorspace": b"RGB",
+        ID_KEY: image_id,
+    }
+    for key, number in numbers.items():
+        if number is not None:
+            features[key].int64_list.value.append(number)
+    for key, text in texts.items():
+        features[key].bytes_list.value.append(text)
+    # Sorted keys, so that building twice gives the same bytes and a run can resume on either.
+    return example.SerializeToString(deterministic=True)
+
+
+class BadRecord(Exception):
+    """The text completes "The record ..."."""
+
+
+class Keys(NamedTuple):
+    """An empty key stands for whichever of the common names the records have."""
+
+    image: str = ""
+    label: str = ""
+
+
+def find_keys(samples: Sequence[Features], asked: Keys) -> Keys:
+    present = sorted({key for features in samples for key in features})
+    return Keys(
+        _find_key("image", asked.image, _IMAGE_KEYS, present), _find_key("label", asked.label, _LABEL_KEYS, present)
+    )
+
+
+def features_of(frame: Frame) -> Features:
+    if not frame.is_intact:
+        raise BadRecord("is corrupt: its checksum does not match")
+    try:
+        return _Example.FromString(frame.record).features.feature
+    except DecodeError:
+        raise BadRecord("is not a tf.train.Example") from None
+
+
+def image_of(features: Features, keys: Keys) -> bytes:
+    images = _values(features, keys.image, "bytes_list")
+    if len(images) != 1:
+        raise BadRecord(f"holds {len(images)} images in '{keys.image}', not one")
+    return images[0]
+
+
+def labels_of(features: Features, keys: Keys) -> Sequence[int]:
+    labels = _values(features, keys.label, "int64_list")[:]
+    if len(set(labels)) < len(labels):
+        raise BadRecord(f"holds a one-hot or repeating vector in '{keys.label}', not class numbers")
+    for label in labels:
+        if abs(label) > LARGEST_LABEL:
+            raise BadRecord(f"has the label {label}, which is an id and not a class number")
+    return labels
+
+
+def id_of(record: bytes) -> str:
+    """The record's own name for itself, as far as it can be made out, fit for a terminal."""
+    try:
+        features = _Example.FromString(record).features.feature
+    except DecodeError:
+        return ""
+    for key in filter(features.__contains__, _ID_KEYS):
+        for value in (*features[key].bytes_list.value, *features[key].int64_list.value):
+            return repr(value.decode(errors="replace")[:200] if isinstance(value, bytes) else value)
+    return ""
+
+
+def _find_key(role: str, asked: str, common: Sequence[str], present: Sequence[str]) -> str:
+    if found := next((key for key in ([asked] if asked else common) if key in present), None):
+        return found
+    lack = f"no key '{asked}'" if asked else f"none of the usual keys for the {role}"
+    hint = suggestion(asked, present) if asked else ""
+    raise BadRecord(f"has {lack}. Its keys are: {', '.join(present)}.{hint} Name the right one with --{role}_key")
+
+
+def _values(features: Features, key: str, kind: str) -> Any:
+    if key not in features:
+        raise BadRecord(f"has no '{key}', only: {', '.join(sorted(features))}")
+    feature = features[key]
+    values = getattr(feature, kind).value
+    if not values and (actual := feature.WhichOneof("kind")) not in (kind, None):
+        raise BadRecord(f"holds {_KINDS[actual]} in '{key}', not {_KINDS[kind]}")
+    return values

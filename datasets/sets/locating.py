@@ -1,0 +1,52 @@
+"""Finds the files of every set that a run names, and says at once which cannot be found."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...base.errors import UserError, raise_together
+from ...settings.data_refs import DataRef, retrieval_refs
+from ...settings.train import TrainFlags
+from ..records.class_names import ClassNames, class_names_beside
+from ..records.patterns import expand
+from ..records.schema import Keys
+from .builtin import builtin_pattern
+
+
+class Stretch(NamedTuple):
+    path: str
+    positions: slice = slice(None)
+    records_in_shard: int | None = None  # If the data set's metadata tells.
+
+
+@dataclasses.dataclass(frozen=True)
+class LocatedSet:
+    stretches: Sequence[Stretch]
+    keys: Keys
+    label_offset: int
+    class_names: Mapping[str, ClassNames]  # By the path of each shard that has some.
+
+
+def locate_all(refs: Sequence[DataRef], settings: TrainFlags) -> dict[DataRef, LocatedSet]:
+    located, problems = {}, []
+    for ref in refs:
+        # The flags for keys and offset describe the training data, and other sets of its kind.
+        is_described = ref.dataset == settings.dataset
+        is_classified = ref not in retrieval_refs(settings).values()  # Retrieval asks only whether labels are equal.
+        asked = Keys(settings.image_key, settings.label_key) if is_described else Keys()
+        try:
+            if found := _locate(ref, settings, asked, settings.label_offset if is_described and is_classified else 0):
+                located[ref] = found
+        except UserError as fault:
+            problems.append(str(fault))
+    raise_together(problems, "Some of the data cannot be found")
+    return located
+
+
+def _locate(ref: DataRef, settings: TrainFlags, asked: Keys, label_offset: int) -> LocatedSet | None:
+    if ref.is_tfds:
+        from .tfds import locate_tfds  # Importing TFDS takes seconds.
+
+        return locate_tfds(ref, settings, asked, label_offset)
+    paths = expand(ref.patterns or (builtin_pattern(ref),), ref.flag)
+    return LocatedSet([Stretch(path) for path in paths], asked, label_offset, class_names_beside(paths))

@@ -1,0 +1,1 @@
+"""What `build` reads: one module for each kind of source."""

@@ -1,0 +1,126 @@
+"""Reads a folder that holds one folder of images per class."""
+
+import functools
+import mimetypes
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ...base.console import counted, notice
+from ...base.errors import UserError, listing
+from ..images.reading import has_image_header
+from ..records.class_names import normalized
+from .source import Source, SourceImage, in_class_order, loose_spelling, note_similar
+
+_SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
+# Python's own table, so that the machine's does not change a build, and what that table lacks.
+_OTHER_SUFFIXES = {
+    *(suffix for suffix, kind in mimetypes.MimeTypes().types_map[True].items() if not kind.startswith("image/")),
+    *(".md", ".rst", ".log", ".rtf", ".docx", ".xlsx", ".pptx", ".odt", ".ods", ".yaml", ".yml", ".toml", ".ipynb"),
+    *(".jsonl", ".npy", ".npz", ".mat", ".pkl", ".pt", ".pth", ".parquet", ".tfrecord", ".tfrecords", ".db", ".cache"),
+    *(".mkv", ".m4v", ".wmv", ".flv", ".mts", ".lrv", ".m4a", ".ogg", ".flac", ".gz", ".tgz", ".bz2", ".xz", ".7z"),
+    *(".rar", ".md5", ".sha256", ".xmp", ".aae", ".pp3", ".dop", ".ini", ".lnk", ".url", ".webloc"),
+}
+# Notes without a suffix, shards, and the streams of a download that appear as files outside Windows.
+_OTHER_NAMES = re.compile(r"readme|licen[cs]e|.*-\d{5,}-of-\d{5,}|.*zone\.identifier(.\$data)?|.*[:\uf03a]com\..*")
+
+
+def read_class_folders(root: str) -> Source:
+    entries = _visible(Path(root))
+    folders = [entry for entry in entries if entry.is_dir()]
+    walk = _Walk(Path(root), folders)
+    files = {folder: list(walk.images_below(folder)) for folder in folders}
+    loose = list(walk.images_among(entry for entry in entries if entry not in files))
+    images = [
+        SourceImage(path.relative_to(root).as_posix(), _class_name(folder), str(path))
+        for folder, paths in files.items()
+        for path in paths
+    ]
+    walk.note_left_out()
+    if not images:
+        raise UserError(
+            f"{root} has no class folders with images. Lay them out as {os.path.join(root, 'CLASS/photo.jpg')}."
+        )
+    names = in_class_order(image.class_name for image in images)
+    _note("left out files outside any class folder", loose)
+    if empty := sorted(set(map(_class_name, files)).difference(names)):
+        notice(f"left out {counted(len(empty), 'class folder')} without images:{listing(empty, most=5)}")
+    note_similar(names)
+    _note("these folders have another class's name, but count as the class they lie in", _misplaced(images, root))
+    return Source(images, names)
+
+
+def image_files_below(folder: Path) -> Iterator[Path]:
+    walk = _Walk(folder)
+    yield from walk.images_below(folder, is_root=True)
+    walk.note_left_out()
+
+
+def is_sidecar(path: Path) -> bool:
+    """Name and bytes must both speak against an image, so that a damaged or misnamed one is not dropped."""
+    is_other = path.suffix.lower() in _OTHER_SUFFIXES or _OTHER_NAMES.fullmatch(path.name.lower())
+    return bool(is_other) and not has_image_header(path)
+
+
+class _Walk:
+    """Follows links, except those that would give images a second time, or a second label."""
+
+    def __init__(self, root: Path, classes: Sequence[Path] = ()) -> None:
+        self._root = root.resolve()
+        # Of two names for one folder, the one that is no link owns it, or else the first.
+        ranked = sorted(classes, key=Path.is_symlink)[::-1]
+        self._owners = {real: each for each in ranked if not self._root.is_relative_to(real := each.resolve())}
+        self._links: list[Path] = []
+        self._sidecars: list[Path] = []
+
+    def images_below(self, top: Path, is_root: bool = False) -> Iterator[Path]:
+        return self._below(top, top, () if is_root else (self._root,))
+
+    def images_among(self, files: Iterable[Path]) -> Iterator[Path]:
+        for path in files:
+            if is_sidecar(path):
+                self._sidecars.append(path)
+            else:
+                yield path
+
+    def note_left_out(self) -> None:
+        _note("left out files that are not images", self._sidecars)
+        _note("left out links that lead back up, or into another class", self._links)
+
+    def _below(self, folder: Path, top: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        real = folder.resolve()
+        owner = next((self._owners[each] for each in (real, *real.parents) if each in self._owners), top)
+        if owner != top or any(each.is_relative_to(real) for each in above):
+            self._links.append(folder)
+            return
+        for path in _visible(folder):
+            yield from self._below(path, top, (*above, real)) if path.is_dir() else self.images_among([path])
+
+
+def _visible(folder: Path) -> list[Path]:
+    """Sorted, so that the records do not depend on the file system's order."""
+    paths = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _SYSTEM_NAMES]
+    return sorted(paths, key=lambda path: (normalized(path.name), path.name))
+
+
+def _misplaced(images: Sequence[SourceImage], root: str) -> list[Path]:
+    folders = [folder.split("/") for folder in sorted({os.path.dirname(image.name) for image in images})]
+    spelled = [[loose_spelling(normalized(part)) for part in parts] for parts in folders]
+    classes = {names[0] for names in spelled}
+    return [
+        Path(root, *parts) for parts, names in zip(folders, spelled, strict=True) if classes & {*names} - {names[0]}
+    ]
+
+
+@functools.cache
+def _class_name(folder: Path) -> str:
+    name = normalized(os.fsencode(folder.name).decode(errors="backslashreplace"))
+    if not name or "\n" in name or "\r" in name:
+        raise UserError(f"The name of the folder {str(folder)!r} cannot be a line of labels.txt. Rename it.")
+    return name
+
+
+def _note(what: str, paths: Sequence[Path]) -> None:
+    if paths:
+        notice(f"{what} ({len(paths):,}):{listing([str(path) for path in paths], most=5)}")

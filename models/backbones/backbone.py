@@ -1,0 +1,47 @@
+"""What a task needs of a backbone."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TypeAlias
+
+import tensorflow as tf
+import tf_keras
+
+from ...base import randomness
+
+# A backbone is a Keras layer that returns its feature maps by name, in order of depth. The last one feeds
+# the global head; the one under LOCAL_FEATURES feeds attention.
+FeatureMaps: TypeAlias = dict[str, tf.Tensor]
+LOCAL_FEATURES = "block3"
+POOLED = "pooled"  # A last map of one cell, from a backbone that does its own pooling.
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """How to make the layer, and the facts that settings are checked against before that."""
+
+    make: Callable[[], tf_keras.layers.Layer]
+    local_channels: int | None = 0  # None if there are no local features; 0 if their width is not told.
+    min_image_size: int = 1
+    local_is_signed: bool = False  # They do not come out of a ReLU, so neither may their reconstruction.
+    takes_seed: bool = False  # Its `call` has the argument `seed`, for dropout.
+    has_one_size: bool = False  # It cannot take images of another size than it was built for.
+    first_centre: float = 0.0  # The pixel, down and across, on which the first local feature is centred.
+
+    def run(
+        self, layer: tf_keras.layers.Layer, images: tf.Tensor, training: bool, seed: tf.Tensor | None
+    ) -> FeatureMaps:
+        return layer(images, training=training, **({"seed": seed} if self.takes_seed else {}))
+
+
+def deepest(maps: FeatureMaps) -> tf.Tensor:
+    """In float32, as heads and losses are at any precision."""
+    return tf.cast(next(reversed(maps.values())), tf.float32)
+
+
+def dropout(values: tf.Tensor, rate: float, seed: tf.Tensor | None, purpose: str) -> tf.Tensor:
+    """Does nothing without a seed, as in validation."""
+    if seed is None or not rate:
+        return values
+    kept = randomness.uniform(seed, purpose, tf.shape(values)) >= rate
+    return tf.where(kept, values / (1 - rate), tf.zeros([], values.dtype))

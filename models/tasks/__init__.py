@@ -1,0 +1,1 @@
+"""Heads and losses on top of a backbone: the values of --task."""

@@ -1,0 +1,59 @@
+"""The task `classify`: a backbone, the mean over its last feature map, and one linear layer."""
+
+import tensorflow as tf
+from tf_keras import initializers, layers
+
+from ...base.targets import Targets
+from ...settings.model import ClassifierFlags
+from ...settings.train import TrainFlags, TrainSettings
+from ..backbones.backbone import Backbone, deepest, dropout
+from .losses import cross_entropy, hits, sigmoid_cross_entropy
+from .task import Task
+
+
+class Classifier(Task):
+    FLAGS = ClassifierFlags
+
+    @classmethod
+    def title(cls, flags: TrainFlags) -> str:
+        return "classifier" if cls is Classifier else flags.task
+
+    def __init__(self, backbone: Backbone, settings: TrainSettings) -> None:
+        super().__init__(name="classifier")
+        self.settings = settings
+        self._run_backbone = backbone.run
+        self._loss = sigmoid_cross_entropy if settings.loss == "sigmoid" else cross_entropy
+        self.backbone = backbone.make()
+        self.head = layers.Dense(
+            settings.num_classes,
+            kernel_initializer="zeros" if settings.zero_head else "glorot_uniform",
+            bias_initializer=initializers.Constant(settings.head_bias),
+            dtype="float32",
+            name="head",
+        )
+
+    def call(self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None) -> tf.Tensor:
+        features = self.features(images, training, seed)
+        return self.head(dropout(features, self.settings.dropout_rate, seed if training else None, "dropout"))
+
+    def features(self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None) -> tf.Tensor:
+        return tf.reduce_mean(deepest(self._run_backbone(self.backbone, images, training, seed)), axis=[1, 2])
+
+    def probabilities(self, images: tf.Tensor) -> tf.Tensor:
+        return (tf.sigmoid if self.settings.loss == "sigmoid" else tf.nn.softmax)(self(images))
+
+    def training_values(
+        self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        logits = self(images, training=True, seed=seed)
+        loss = self._loss(logits, targets, self.settings.label_smoothing)
+        return {"loss/total": loss, "loss/crossentropy": loss, "train_accuracy/top1": hits(logits, targets.strongest())}
+
+    def validation_values(self, images: tf.Tensor, targets: Targets) -> dict[str, tf.Tensor]:
+        logits = self(images, training=False)
+        return {
+            "loss": self._loss(logits, targets),
+            "top1": hits(logits, targets),
+            "top5": hits(logits, targets, 5),
+            "predicted": tf.argmax(logits, 1, tf.int32),
+        }

@@ -1,0 +1,182 @@
+"""The task `delf`: DELF, or with `delg_global_features` DELG. Attribute names are the DELF trainer's keys."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tf_keras import initializers, layers
+
+from ...base.errors import UsageError
+from ...base.targets import Targets
+from ...settings.inference import BOTH
+from ...settings.model import DelfFlags
+from ...settings.options import Values
+from ...settings.train import TrainFlags, TrainSettings
+from ..backbones import garden
+from ..backbones.backbone import LOCAL_FEATURES, POOLED, Backbone, FeatureMaps, deepest
+from . import delf_heads
+from .losses import cross_entropy, hits
+from .task import Descriptors, Task
+
+
+class DelfOutputs(NamedTuple):
+    maps: FeatureMaps
+    global_descriptors: tf.Tensor
+    local_descriptors: tf.Tensor
+    attention: tf.Tensor
+    reconstruction_error: tf.Tensor  # Per example; zero without the autoencoder.
+    class_scores: tf.Tensor  # DELF's logits, or DELG's cosines.
+    attention_logits: tf.Tensor
+
+
+class Delf(Task):
+    FLAGS = DelfFlags
+    EXPORT_KIND = BOTH
+
+    @classmethod
+    def title(cls, flags: TrainFlags) -> str:
+        return "DELG" if flags.delg_global_features else "DELF"
+
+    @classmethod
+    def backbone_defaults(cls, backbone: str) -> dict[str, Any]:
+        return garden.options_for_new_run(backbone)  # GeM needs a map that is not pooled yet.
+
+    @classmethod
+    def derived_settings(cls, flags: TrainFlags, backbone: Backbone) -> Values:
+        name, channels = flags.backbone, flags.local_feature_map_channels
+        if backbone.local_channels is None:
+            raise UsageError(f"--backbone={name} has no local features for --task=delf. Add --task=classify.")
+        if channels not in (0, backbone.local_channels):
+            width = f"has {backbone.local_channels} channels" if backbone.local_channels else "sets its own width"
+            raise UsageError(
+                f"--local_feature_map_channels={channels}, but block3 of {name} {width}. Leave the flag out."
+            )
+        return {"local_feature_map_channels": backbone.local_channels}
+
+    def __init__(self, backbone: Backbone, settings: TrainSettings) -> None:
+        super().__init__(name="delf")
+        self._settings = settings
+        self._run_backbone = backbone.run
+        self.backbone = backbone.make()
+        self.attention = delf_heads.Attention(name="attention")
+        self.attn_classification = layers.Dense(settings.num_classes, dtype="float32", name="attn_classification")
+        if settings.use_autoencoder:
+            self.autoencoder = delf_heads.Autoencoder(settings.autoencoder_dimensions, backbone.local_is_signed)
+        if settings.delg_global_features:
+            self._add_delg_head(settings)
+        else:
+            self.desc_classification = layers.Dense(settings.num_classes, dtype="float32", name="desc_classification")
+
+    def _add_delg_head(self, settings: TrainSettings) -> None:
+        width = settings.delg_embedding_layer_dim
+        # On the backbone, because that is where the DELF trainer's checkpoints have it.
+        self.backbone.embedding_layer = layers.Dense(
+            width, kernel_initializer=settings.delg_whitening_init, dtype="float32", name="embedding_layer"
+        )
+        draw = functools.partial(initializers.GlorotUniform(), [width, settings.num_classes], tf.float32)
+        self.cosine_weights = tf.Variable(draw, name="cosine_weights")
+        self.scale_factor = tf.Variable(settings.delg_scale_factor_init, trainable=False, name="scale_factor")
+
+    def call(self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None) -> DelfOutputs:
+        maps = self._run_backbone(self.backbone, images, training, seed)
+        if LOCAL_FEATURES not in maps:
+            raise UsageError(f"The backbone returns no '{LOCAL_FEATURES}' map, which DELF needs. Add --task=classify.")
+        global_descriptors, class_scores = self._global_head(maps)
+        if self._settings.block3_strides:
+            # DELF feeds the thinned map to block4 at stride 1. That equals the full map at stride 2.
+            maps = maps | {LOCAL_FEATURES: maps[LOCAL_FEATURES][:, ::2, ::2]}
+        # The local losses must not shape the backbone: that would spoil the global descriptor.
+        local = tf.stop_gradient(tf.cast(maps[LOCAL_FEATURES], tf.float32))
+        attention = self.attention(local, training=training)
+        descriptors, rebuilt = self.autoencoder(local) if self._settings.use_autoencoder else (local, local)
+        error = tf.reduce_mean(tf.square(rebuilt - local), axis=[1, 2, 3])
+        attention_logits = self.attn_classification(delf_heads.attention_pool(rebuilt, attention))
+        return DelfOutputs(maps, global_descriptors, descriptors, attention, error, class_scores, attention_logits)
+
+    def describe_images(self, images: tf.Tensor) -> Descriptors:
+        outputs = self(images)
+        return Descriptors(outputs.global_descriptors, outputs.local_descriptors, outputs.attention)
+
+    def probabilities(self, images: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(self._logits(self(images)))
+
+    def training_values(
+        self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        outputs = self(images, training=True, seed=seed)
+        smoothing, strongest = self._settings.label_smoothing, targets.strongest()
+        # A mixed image has a loss for each of its classes, with the margin on that class alone.
+        parts = [Targets.of(classes) for classes in tf.unstack(targets.classes, axis=1)]
+        logits = [self._logits(outputs, part) for part in parts]
+        losses = tf.stack([cross_entropy(*each, smoothing) for each in zip(logits, parts, strict=True)], axis=1)
+        return {
+            **self._loss_terms(outputs, tf.reduce_sum(losses * targets.weights, axis=1), targets, smoothing),
+            "train_accuracy/desc": hits(logits[0] if len(parts) == 1 else self._logits(outputs, strongest), strongest),
+            "train_accuracy/attn": hits(outputs.attention_logits, strongest),
+            "attention": outputs.attention,
+            **_sparsity(outputs.maps, reported),
+        }
+
+    def validation_values(self, images: tf.Tensor, targets: Targets) -> dict[str, tf.Tensor]:
+        outputs = self(images, training=False)
+        logits = self._logits(outputs)
+        top1 = hits(logits, targets)
+        return {
+            "loss": self._loss_terms(outputs, cross_entropy(logits, targets), targets, smoothing=0.0)["loss/total"],
+            "top1": top1,
+            "top5": hits(logits, targets, 5),
+            "predicted": tf.argmax(logits, 1, tf.int32),
+            "desc": top1,
+            "attn": hits(outputs.attention_logits, targets),
+        }
+
+    def summarize(self, maps: dict[str, np.ndarray]) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        scores = maps["attention"]
+        scalars = {"attention/max": scores.max(), "attention/min": scores.min(), "attention/mean": scores.mean()}
+        scalars |= {f"attention/percent_{percent}": np.percentile(scores, percent) for percent in (25, 50, 75)}
+        if self._settings.delg_global_features:
+            scalars["desc/scale_factor"] = self.scale_factor.numpy()
+        return scalars, {"batch_attention": scores / (scores.max() + 1e-3)}
+
+    def _global_head(self, maps: FeatureMaps) -> tuple[tf.Tensor, tf.Tensor]:
+        features = deepest(maps)
+        if self._settings.delg_global_features:
+            pooled = (
+                features[:, 0, 0] if POOLED in maps else delf_heads.gem_pool(features, self._settings.delg_gem_power)
+            )
+            descriptors = self.backbone.embedding_layer(pooled)
+            return descriptors, delf_heads.cosines(descriptors, self.cosine_weights)
+        descriptors = tf.reduce_mean(features, axis=[1, 2])
+        return descriptors, self.desc_classification(descriptors)
+
+    def _logits(self, outputs: DelfOutputs, with_margin_on: Targets | None = None) -> tf.Tensor:
+        scores, margin = outputs.class_scores, self._settings.delg_arcface_margin
+        if not self._settings.delg_global_features:
+            return scores
+        if with_margin_on and margin:
+            scores = delf_heads.with_arcface_margin(scores, with_margin_on.classes[:, 0], margin)
+        return self.scale_factor * scores
+
+    def _loss_terms(
+        self, outputs: DelfOutputs, descriptor: tf.Tensor, targets: Targets, smoothing: float
+    ) -> dict[str, tf.Tensor]:
+        settings = self._settings
+        attention = cross_entropy(outputs.attention_logits, targets, smoothing)
+        total = descriptor + settings.attention_loss_weight * attention
+        losses = {"loss/desc/crossentropy": descriptor, "loss/attn/crossentropy": attention}
+        if settings.use_autoencoder:
+            losses["loss/recon/mse"] = outputs.reconstruction_error
+            total += settings.reconstruction_loss_weight * outputs.reconstruction_error
+        return losses | {"loss/total": total}
+
+
+def _sparsity(maps: FeatureMaps, reported: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The share of zeros in each map. It reads every activation again, so other steps skip it."""
+    detached = [tf.stop_gradient(features) for features in maps.values()]
+    shares = tf.cond(
+        reported,
+        lambda: [tf.reduce_mean(tf.cast(tf.equal(features, 0), tf.float32), axis=[1, 2, 3]) for features in detached],
+        lambda: [tf.zeros(features.shape[:1]) for features in detached],
+    )
+    return {f"sparsity/{name}": share for name, share in zip(maps, shares, strict=True)}

@@ -1,0 +1,100 @@
+"""The parts that DELF and DELG put on a backbone (Noh et al., 2017; Cao, Araujo and Sim, 2020)."""
+
+import math
+from collections.abc import Callable
+
+import tensorflow as tf
+import tf_keras
+from tf_keras import layers
+
+from ..cpu_kernels.fused import pays_to_fuse
+
+_ATTENTION_L2 = 1e-4
+
+
+class Attention(layers.Layer):
+    """Scores each cell of a feature map."""
+
+    def build(self, input_shape: tf.TensorShape) -> None:
+        width, regularizer = max(1, input_shape[-1] // 2), tf_keras.regularizers.L2(_ATTENTION_L2)
+        self.conv1 = layers.Conv2D(width, 1, kernel_regularizer=regularizer, name="conv1")
+        self.bn_conv1 = layers.BatchNormalization(name="bn_conv1")
+        self.conv2 = layers.Conv2D(1, 1, kernel_regularizer=regularizer, name="conv2")
+
+    def call(self, features: tf.Tensor, training: bool = False) -> tf.Tensor:
+        hidden = tf.nn.relu(self.bn_conv1(self.conv1(features), training=training))
+        return tf.nn.softplus(tf.cast(self.conv2(hidden), tf.float32))
+
+
+class Autoencoder(layers.Layer):
+    """Returns the compressed local descriptors and the feature map rebuilt from them."""
+
+    def __init__(self, width: int, is_signed: bool) -> None:
+        super().__init__(name="autoencoder")
+        self._activation = None if is_signed else "relu"
+        self.conv1 = layers.Conv2D(width, 1, name="conv1")
+
+    def build(self, input_shape: tf.TensorShape) -> None:
+        self.conv2 = layers.Conv2D(input_shape[-1], 1, activation=self._activation, name="conv2")
+
+    def call(self, features: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        descriptors = self.conv1(features)
+        return tf.cast(descriptors, tf.float32), tf.cast(self.conv2(descriptors), tf.float32)
+
+
+def attention_pool(features: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(scores * tf.nn.l2_normalize(features, axis=-1), axis=[1, 2])
+
+
+def gem_pool(features: tf.Tensor, power: float) -> tf.Tensor:
+    """The generalised mean over the cells of a map."""
+    floored = tf.maximum(features, 1e-6)
+    # Taking the peak out first changes nothing, but keeps high powers from over- or underflowing.
+    peak = tf.stop_gradient(tf.reduce_max(floored, axis=[1, 2], keepdims=True))
+    return peak[:, 0, 0] * tf.reduce_mean((floored / peak) ** power, axis=[1, 2]) ** (1 / power)
+
+
+def cosines(embeddings: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor:
+    return _over_column_norms(tf.nn.l2_normalize(embeddings, axis=-1), tf.convert_to_tensor(class_weights))
+
+
+@tf.custom_gradient
+def _over_column_norms(rows: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, Callable[..., tuple[tf.Tensor, ...]]]:
+    """The product with the normalised matrix, which for Google Landmarks has 0.7 GB.
+
+    Dividing afterwards spares a copy of it, and the automatic gradient would make four more.
+    """
+    scales = 1 / tf.maximum(_column_norms(matrix), 1e-6)
+    products = tf.matmul(rows, matrix) * scales
+    across_columns = _compiled_across_columns if pays_to_fuse(matrix) else _across_columns
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        scaled = upstream * scales
+        lengthening = tf.reduce_sum(scaled * products, axis=0) * scales
+        return tf.matmul(scaled, matrix, transpose_b=True), across_columns(rows, scaled, matrix, lengthening)
+
+    return products, gradients
+
+
+def _column_norms(matrix: tf.Tensor) -> tf.Tensor:
+    """The op that needs no squared copy has no XLA kernel. XLA avoids the copy by itself."""
+    if pays_to_fuse(matrix):
+        return tf.math.reduce_euclidean_norm(matrix, axis=0)
+    return tf.sqrt(tf.reduce_sum(tf.square(matrix), axis=0))
+
+
+def _across_columns(rows: tf.Tensor, upstream: tf.Tensor, matrix: tf.Tensor, lengthening: tf.Tensor) -> tf.Tensor:
+    """A plain product's gradient, less the part that would only lengthen each column."""
+    return tf.matmul(rows, upstream, transpose_a=True) - matrix * lengthening
+
+
+_compiled_across_columns = tf.function(_across_columns, autograph=False, jit_compile=True)
+
+
+def with_arcface_margin(class_cosines: tf.Tensor, labels: tf.Tensor, margin: float) -> tf.Tensor:
+    """Widens the angle to each example's own class, unless that would take it past pi."""
+    own_class = tf.one_hot(labels, class_cosines.shape[-1])
+    cosine = tf.reduce_sum(class_cosines * own_class, axis=-1, keepdims=True)
+    sine = tf.sqrt(tf.maximum(1 - tf.square(cosine), 1e-7))  # The floor keeps the gradient finite at 1 and -1.
+    widened = cosine * math.cos(margin) - sine * math.sin(margin)
+    return class_cosines + own_class * tf.where(cosine >= -math.cos(margin), widened - cosine, 0.0)

@@ -1,0 +1,33 @@
+"""Losses and hits, one value per example."""
+
+import tensorflow as tf
+
+from ...base.targets import Targets
+
+
+def cross_entropy(logits: tf.Tensor, targets: Targets, smoothing: float = 0.0) -> tf.Tensor:
+    if targets.classes.shape[1] == 1:
+        loss = tf.nn.sparse_softmax_cross_entropy_with_logits(targets.classes[:, 0], logits)
+    else:
+        loss = -tf.reduce_sum(targets.dense(logits.shape[-1]) * tf.nn.log_softmax(logits), axis=1)
+    if not smoothing:
+        return loss
+    against_uniform = tf.reduce_logsumexp(logits, axis=-1) - tf.reduce_mean(logits, axis=-1)
+    return (1 - smoothing) * loss + smoothing * against_uniform
+
+
+def sigmoid_cross_entropy(logits: tf.Tensor, targets: Targets, smoothing: float = 0.0) -> tf.Tensor:
+    """The sum over one yes-or-no question for each class."""
+    classes = logits.shape[-1]
+    wanted = (1 - smoothing) * targets.dense(classes) + smoothing / classes
+    return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(wanted, logits), axis=1)
+
+
+def hits(logits: tf.Tensor, targets: Targets, k: int = 1) -> tf.Tensor:
+    """1 where any of the classes is among the top k. Ties go to the lower class, so equal logits are not all hits."""
+    classes = targets.classes
+    own = tf.gather(logits, tf.maximum(classes, 0), batch_dims=1)[..., tf.newaxis]
+    is_lower_class = tf.range(logits.shape[-1]) < classes[..., tf.newaxis]
+    ahead = (logits[:, tf.newaxis] > own) | (tf.equal(logits[:, tf.newaxis], own) & is_lower_class)
+    is_hit = (tf.reduce_sum(tf.cast(ahead, tf.int32), axis=-1) < k) & (classes >= 0)
+    return tf.cast(tf.reduce_any(is_hit, axis=1), tf.float32)

@@ -1,0 +1,95 @@
+"""The flags of `predict`, `eval` and `export`, and those that choose a trained model."""
+
+import dataclasses
+import re
+
+from ..base.errors import UsageError
+from .forms import parse_scales
+from .layers import TrainRequest
+from .options import BATCH, POSITIVE, Bound, CommandSettings, Patterns, Values, option, options_of
+from .train import TrainFlags
+
+NEWEST, BEST = "newest", "best"
+CLASSIFIER, GLOBAL, LOCAL, BOTH = EXPORT_KINDS = ("classifier", "global", "local", "local_and_global")
+IMAGES_HELP = "Image files, folders or globs, separated by commas."
+_SHARE = Bound("from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelChoice(CommandSettings):
+    HEADING = "The model"
+
+    logdir: str = option("", "The run whose model to use.", is_path=True)
+    init_from: str = option(
+        "", "In place of a run: hf:OWNER/NAME, a folder of such files, or a weights file.", is_path=True
+    )
+    ckpt_path: str = option("", "The name that DELF's exporters give to --init_from.", is_path=True)
+    checkpoint: str = option(NEWEST, "Which of the run's checkpoints: newest, best, or a step.")
+    ema: bool | None = option(None, "Use the averaged weights. Default: only if they are what made `best` the best.")
+    plugin: tuple[str, ...] = option(
+        (), "A Python file that the model needs, or none. Default: the run's.", is_repeatable=True
+    )
+    request: TrainRequest = dataclasses.field(default_factory=TrainRequest)  # Those flags of `train` that it takes.
+
+    @property
+    def origin(self) -> str:
+        return self.logdir or self.init_from or self.ckpt_path
+
+    @property
+    def overrides(self) -> Values:
+        """In place of what the weights suggest."""
+        return {name: v for name, v in self.request.typed.items() if options_of(TrainFlags)[name].overrides_weights}
+
+    def check(self) -> None:
+        if sum(map(bool, (self.logdir, self.init_from, self.ckpt_path))) != 1:
+            raise UsageError("Name the model with either --logdir or --init_from.")
+        if not re.fullmatch(rf"{NEWEST}|{BEST}|[0-9]+", self.checkpoint):
+            raise UsageError(f"--checkpoint={self.checkpoint} must be {NEWEST}, {BEST} or a step.")
+        if not self.logdir and (self.checkpoint != NEWEST or self.ema):
+            raise UsageError("--checkpoint and --ema choose among a run's weights. Name the run with --logdir.")
+        if self.logdir and self.overrides:
+            raise UsageError(
+                f"--{min(self.overrides)} goes with --init_from. A run's config.json has its own settings."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictSettings(ModelChoice):
+    HEADING = "The images"
+
+    images: Patterns = option((), IMAGES_HELP, is_required=True)
+    batch_size: int = option(32, "Images at a time.", bound=BATCH)
+    top_k: int = option(1, "Also list this many likeliest classes, under `top`.", bound=POSITIVE)
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalSettings(ModelChoice):
+    HEADING = "Scoring"
+
+    batch_size: int = option(32, "Images at a time on each device.", bound=BATCH)
+    output: str = option("", "Folder for per_class.csv and confusion.csv. Default: LOGDIR/eval.", is_path=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportSettings(ModelChoice):
+    HEADING = "The export"
+
+    export_path: str = option(
+        "", "The folder of a SavedModel, or the file of a TFLite model.", is_path=True, is_required=True
+    )
+    export_kind: str = option("", "Default: classifier, or local_and_global for DELF.", choices=EXPORT_KINDS)
+    export_format: str = option("", "Default: by the path's suffix.", choices=("saved_model", "tflite"))
+    overwrite: bool = option(False, "Replace an earlier export at that path.")
+    iou: float = option(1.0, "Local features: suppress boxes that overlap a better one more.", bound=_SHARE)
+    input_scales_list: str = option("", "Global: scales to build in, such as 0.7071,1,1.4142.", validate=parse_scales)
+    multi_scale_pool_type: str = option("None", "Global: how to pool the scales.", choices=("None", "average", "sum"))
+    normalize_global_descriptor: bool = option(False, "Global: L2-normalise, after any pooling.")
+
+    @property
+    def is_tflite(self) -> bool:
+        return self.export_format == "tflite" or (not self.export_format and self.export_path.endswith(".tflite"))
+
+    def check(self) -> None:
+        super().check()
+        if self.is_tflite and self.export_kind in (LOCAL, BOTH):
+            raise UsageError("TFLite takes --export_kind=classifier or global. Export local features as a SavedModel.")

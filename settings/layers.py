@@ -1,0 +1,102 @@
+"""What the user asked for, in layers: typed flags over a recorded run over --debug over a recipe."""
+
+import dataclasses
+import functools
+import re
+from typing import Any
+
+from ..base.calls import options_text, parse_options
+from ..base.errors import UsageError
+from .data import LANDMARK_CLASSES
+from .data_refs import names_real_data
+from .options import FORGOTTEN, Values, options_of
+from .train import TrainFlags
+
+_OPTIONS = options_of(TrainFlags)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainRequest:
+    typed: Values = dataclasses.field(default_factory=dict)
+    from_recipe: Values = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for values in (self.typed, self.from_recipe):
+            _refuse_contradictions(values)
+
+    @functools.cached_property
+    def flags(self) -> TrainFlags:
+        """What the command line says by itself, before any run or weights are read."""
+        return self.over_weights({}, {})
+
+    @property
+    def names_training_data(self) -> bool:
+        return names_real_data(self.flags) or self.flags.fake_data
+
+    def over_weights(self, suggested: Values, required: Values) -> TrainFlags:
+        """Pretrained weights suggest some settings, which yield to all else, and require others."""
+        _refuse_overriding(self.typed, required)
+        debugs = self.typed.get("debug", self.from_recipe.get("debug"))
+        debug = {name: each.debug for name, each in _OPTIONS.items() if debugs and each.debug is not None}
+        return _stack(suggested, self.from_recipe, debug, required, self.typed)
+
+    def over_run(self, recorded: Values, recorded_recipe: Values) -> TrainFlags:
+        """A recipe repeated unchanged says nothing new; where it was edited, it counts as typed."""
+        inherited = {name: value for name, value in recorded.items() if _OPTIONS[name].on_resume is not FORGOTTEN}
+        edited = {
+            name: value
+            for name, value in self.from_recipe.items()
+            if name not in inherited or recorded_recipe.get(name) != value
+        }
+        return _stack(inherited, edited, self.typed)
+
+
+def _stack(*layers: Values) -> TrainFlags:
+    """Later layers win."""
+    values: dict[str, Any] = {}
+    for layer in layers:
+        displaced = {other for name in layer for other in (_OPTIONS[name].excludes, *_OPTIONS[name].displaces)}
+        if layer.get("dataset") and values.get("train_file_pattern"):
+            displaced.add("validation_file_pattern")  # It belongs to the records that the data set replaces.
+        options = {name: _added_up(name, values, layer) for name, each in _OPTIONS.items() if each.options_for}
+        values = {name: value for name, value in values.items() if name not in displaced} | dict(layer) | options
+    return TrainFlags(**values)
+
+
+def _added_up(name: str, below: Values, layer: Values) -> str:
+    """Options add up from layer to layer, for as long as their backbone or task stays in its family."""
+    owner = _OPTIONS[_OPTIONS[name].options_for]
+    before = below.get(owner.name, owner.default)
+    kept = below.get(name, "") if _family(layer.get(owner.name, before)) == _family(before) else ""
+    return options_text(parse_options(kept) | parse_options(layer.get(name, "")))
+
+
+def _family(name: str) -> str:
+    """Backbones of one family take the same options."""
+    return re.sub(r"(?<=resnet)\d+$|(?<=vit)_[a-z]+\d+$", "", name)
+
+
+def _refuse_overriding(typed: Values, required: Values) -> None:
+    ours, theirs = ({**parse_options(each.get("backbone_options", "")), **each} for each in (typed, required))
+    for name in theirs.keys() & ours.keys() - {"backbone_options"}:
+        if ours[name] != theirs[name]:
+            flag = f"--{name}=" if name in required else f"--backbone_options={name}="
+            raise UsageError(f"The pretrained weights need {flag}{theirs[name]}, not {ours[name]}. Leave it to them.")
+
+
+def _refuse_contradictions(values: Values) -> None:
+    for name, value in values.items():
+        if value and values.get(other := _OPTIONS[name].excludes):
+            raise UsageError(f"Give --{name} or --{other}, not both.")
+    if values.get("pp_train") and values.get("use_augmentation") is False:
+        raise UsageError("--use_augmentation=false trains with the validation string, so --pp_train would be unused.")
+    if values.get("tpu") and values.get("strategy", "auto") not in ("auto", "tpu"):
+        raise UsageError(f"--tpu does not go with --strategy={values['strategy']}. Use --strategy=tpu.")
+    if values.get("num_devices") and (values.get("tpu") or values.get("strategy") == "tpu"):
+        raise UsageError("--num_devices does not apply to a TPU, whose cores are all used. Leave it out.")
+    version, classes = values.get("dataset_version"), values.get("num_classes")
+    if version and classes and LANDMARK_CLASSES[version] != classes:
+        raise UsageError(
+            f"--dataset_version={version} has {LANDMARK_CLASSES[version]} classes, but --num_classes={classes}. "
+            "Drop one of the two."
+        )

@@ -1,0 +1,110 @@
+"""Training on records that `build` did not write."""
+
+import pytest
+import tensorflow as tf
+
+from evenstep.datasets.pipeline.reader import RecordReader
+from tests.harness import (
+    SHARED_DATA,
+    assert_identical_runs,
+    config,
+    evenstep,
+    fault,
+    metrics,
+    needs_shared_data,
+    opened,
+)
+from tests.samples import dot, example, write_shard
+
+
+def shard_of(path, labels, compression=None):
+    records = [example(image=dot(30 * number % 256), label=label) for number, label in enumerate(labels)]
+    return write_shard(path, records, compression)
+
+
+def test_compression_is_told_by_content_and_gives_the_same_run(mlp, tmp_path):
+    for name, compression in (("plain.gz", None), ("gzip.tfrecord", "GZIP"), ("zlib", "ZLIB")):
+        shard_of(tmp_path / name, [0, 1, 2] * 5, compression)
+    evenstep(logdir=tmp_path / "plain", **mlp | {"train_file_pattern": tmp_path / "plain.gz"})
+    evenstep(logdir=tmp_path / "mixed", stop_at=3, **mlp | {"train_file_pattern": tmp_path / "gzip.tfrecord"})
+    evenstep(logdir=tmp_path / "mixed", train_file_pattern=tmp_path / "zlib")
+    assert_identical_runs(tmp_path / "mixed", tmp_path / "plain")
+
+
+def test_shards_with_different_usual_keys_mix(tmp_path):
+    write_shard(tmp_path / "a", [example(image=dot(1), label=1)])
+    write_shard(tmp_path / "b", [example(image__encoded=dot(2), image__class__label=2, image=7)])
+    reader, numbers = RecordReader(opened(tmp_path / "*")), tf.range(2, dtype=tf.int64)
+    parsed = [reader.parse(record, number) for record, number in zip(reader.read(numbers), numbers, strict=True)]
+    assert {int(label): image.numpy() for image, label in parsed} == {1: dot(1), 2: dot(2)}
+
+
+def test_unusual_keys_are_listed_and_can_be_named(mlp, tmp_path):
+    for name in "abc":
+        write_shard(tmp_path / f"part-{name}", [example(photo=dot(n), kind=n % 2, size=n) for n in range(4)])
+    flags = mlp | {"logdir": tmp_path / "run", "train_file_pattern": tmp_path / "part-*", "max_iters": 1}
+    message = fault(**flags)
+    assert "kind, photo, size" in message and "--image_key" in message and "like 2 other shards" in message
+    assert "--label_key" in fault(image_key="photo", **flags)
+    assert "Did you mean kind?" in fault(image_key="photo", label_key="kinds", **flags)
+    assert "2 classes" in evenstep(image_key="photo", label_key="kind", **flags).err
+    assert "--label_key: kind in the run, size now" in fault(logdir=tmp_path / "run", label_key="size")
+
+
+def test_labels_from_one_name_the_offset_which_then_gives_the_same_run(mlp, tmp_path):
+    flags = mlp | {"train_file_pattern": shard_of(tmp_path / "from1", [1, 2, 3] * 3), "num_classes": 3}
+    assert "--label_offset=-1" in fault(logdir=tmp_path / "a", **flags)
+    assert "--label_offset=-1" in evenstep("check", train_file_pattern=tmp_path / "from1").err
+    assert "label -1 (stored as 1)" in fault(logdir=tmp_path / "a", label_offset=-2, **flags)
+    evenstep(logdir=tmp_path / "a", label_offset=-1, **flags)
+    evenstep(logdir=tmp_path / "b", **flags | {"train_file_pattern": shard_of(tmp_path / "from0", [0, 1, 2] * 3)})
+    assert_identical_runs(tmp_path / "a", tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        ([0, 500, 1], "record 1 has the label 500, out of range for the 81 classes"),
+        ([0, [], 1], "record 1 has no label"),
+        ([0, [1, 2], 1], "record 1 has 2 labels"),
+        ([-1, -1], "a set without labels"),
+    ],
+)
+def test_labels_are_never_clamped_or_defaulted(mlp, tmp_path, labels, words):
+    flags = mlp | {"train_file_pattern": shard_of(tmp_path / "shard", labels), "num_classes": 81}
+    assert words in fault(logdir=tmp_path / "run", **flags)
+
+
+def test_sparse_ids_are_pointed_out(tmp_path):
+    assert (
+        "only 3 of the 90,211 classes"
+        in evenstep("check", train_file_pattern=shard_of(tmp_path / "a", [7, 90_210, 55])).err
+    )
+    assert "looks like an id" in fault("check", train_file_pattern=shard_of(tmp_path / "b", [7, 123_456_789]))
+
+
+def test_every_damaged_shard_is_named_at_once(mlp, tmp_path):
+    shard_of(tmp_path / "part-cut", [0, 1] * 20)
+    (tmp_path / "part-cut").write_bytes((tmp_path / "part-cut").read_bytes()[:-5])
+    (tmp_path / "part-text").write_text("path,label\n" * 9)
+    message = fault(logdir=tmp_path / "run", max_bad_records=9, **mlp | {"train_file_pattern": tmp_path / "part-*"})
+    assert "part-cut is cut short at record 39" in message and "part-text is not a TFRecord file" in message
+    (tmp_path / "empty").touch()
+    assert "no records" in fault(logdir=tmp_path / "run", **mlp | {"train_file_pattern": tmp_path / "empty"})
+
+
+def test_named_sets_are_scored_apart_and_any_of_several_labels_is_a_hit(mlp, tmp_path):
+    sets = {"zero": [0] * 3, "one": [1] * 3, "pair": [[0, 1], [1, 0], [0, 1], []]}
+    extras = [f"--extra_validation={name}={shard_of(tmp_path / name, labels)}" for name, labels in sets.items()]
+    assert "validation/pair top-1" in evenstep(*extras, logdir=tmp_path / "run", num_devices=2, **mlp).out
+    row = {tag.removeprefix("validation/"): value for tag, value in metrics(tmp_path / "run")[-1].items()}
+    assert row["pair/examples"] == 3 and row["pair/top1"] > 0 and "top1" not in row
+    assert row["pair/top1"] == pytest.approx(row["zero/top1"] + row["one/top1"])
+    assert row["pair/loss"] == pytest.approx((row["zero/loss"] + row["one/loss"]) / 2)
+
+
+@needs_shared_data
+@pytest.mark.parametrize(("pattern", "examples"), [("tfx/*.tfrecord", 128), ("imagenet_schema/train-*", 128)])
+def test_real_records_train(mlp, tmp_path, pattern, examples):
+    evenstep(logdir=tmp_path, **mlp | {"train_file_pattern": SHARED_DATA / "wild/records" / pattern, "max_iters": 2})
+    assert config(tmp_path)["training_examples"] == examples

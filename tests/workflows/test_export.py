@@ -1,0 +1,105 @@
+"""Exports, as code written for DELF's would use them."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from evenstep.settings.inference import ModelChoice
+from evenstep.workflows.export import verification
+from evenstep.workflows.model import open_model
+from tests.harness import evenstep, fault, snapshot
+
+IMAGE = tf.constant(np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8))
+
+
+@pytest.fixture(scope="module")
+def model(delg_run):
+    return open_model(ModelChoice(logdir=str(delg_run)))
+
+
+def at_size(model, height, width):
+    return model.task(tf.image.resize((tf.cast(IMAGE, tf.float32)[None] - 128) / 128, (height, width)))
+
+
+def test_local_and_global_features_have_delfs_signature_and_geometry(delg_run, model, tmp_path):
+    assert "local_and_global" in evenstep("export", logdir=delg_run, export_path=tmp_path / "both").out
+    loaded = tf.saved_model.load(tmp_path / "both")
+
+    def extract(most, threshold):
+        numbers = {"input_max_feature_num": most, "input_abs_thres": threshold, "input_global_scales_ind": [1]}
+        inputs = {name: tf.constant(value) for name, value in (numbers | {"input_scales": [1.0, 2.0]}).items()}
+        return {
+            name: each.numpy()
+            for name, each in loaded.signatures["serving_default"](input_image=IMAGE, **inputs).items()
+        }
+
+    found, small, large = extract(1000, 0.0), at_size(model, 50, 70), at_size(model, 100, 140)
+    np.testing.assert_allclose(found["global_descriptors"], large.global_descriptors, atol=1e-4)
+    assert len(found["scores"]) == 4 * 5 + 7 * 9 and (np.diff(found["scores"][:, 0]) <= 0).all()
+    for box, feature, scale, score in zip(
+        *(found[name] for name in ("boxes", "features", "scales", "scores")), strict=True
+    ):
+        row, column = ((box[:2] / scale + 145) / 16).round().astype(int)
+        outputs = small if scale == 1 else large
+        np.testing.assert_allclose(box[2:] - box[:2], 290 * scale)
+        np.testing.assert_allclose(
+            [*feature, *score],
+            [*outputs.local_descriptors[0, row, column], *outputs.attention[0, row, column]],
+            atol=1e-4,
+        )
+    assert len(extract(1000, found["scores"][9, 0])["scores"]) == 10 and len(extract(3, 0.0)["boxes"]) == 3
+    unreachable = extract(1000, 175.0)
+    assert len(unreachable["scores"]) == 42 and unreachable["threshold"] == found["scores"][41, 0]
+
+
+def test_suppression_thins_overlapping_boxes(model):
+    scales = tf.constant([1.0])
+    counts = [len(model.extractor().local_features(IMAGE, scales, 99, 0.0, iou)["boxes"]) for iou in (1, 0.85, 0.1)]
+    assert counts[0] == 20 > counts[1] > counts[2] == 1
+
+
+def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, model, tmp_path):
+    options = {"input_scales_list": "1,2", "multi_scale_pool_type": "sum", "normalize_global_descriptor": True}
+    evenstep("export", logdir=delg_run, export_path=tmp_path / "v1", export_kind="classifier")
+    (tmp_path / "v1/assets.extra/warmup").touch()
+    (tmp_path := tmp_path / "current").symlink_to("v1")
+    assert "not just an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
+    (tmp_path / "assets.extra/warmup").unlink()
+    evenstep("export", "--overwrite", logdir=delg_run, export_path=tmp_path, export_kind="global", **options)
+    loaded = tf.saved_model.load(tmp_path)
+    expected = tf.nn.l2_normalize(
+        at_size(model, 50, 70).global_descriptors + at_size(model, 100, 140).global_descriptors
+    )
+    np.testing.assert_allclose(
+        loaded.signatures["serving_default"](input_image=IMAGE)["global_descriptor"], expected[0], atol=1e-5
+    )
+
+
+def test_a_classifier_runs_in_plain_tensorflow_and_in_tflite(delg_run, photos, tmp_path):
+    for name in ("saved", "model.tflite"):
+        evenstep("export", logdir=delg_run, export_path=tmp_path / name, export_kind="classifier")
+    assert (tmp_path / "model.tflite.labels.txt").read_text() == "blue\ngreen\nred\n"
+    script = (
+        "import sys, tensorflow as tf; model = tf.saved_model.load('saved');"
+        "out = model.signatures['serving_bytes'](image_bytes=tf.io.read_file(sys.argv[1])[None]);"
+        "print(out['label'][0].numpy().decode(), float(max(out['probabilities'][0])))"
+    )
+    command = [sys.executable, "-c", script, photos / "red/0.jpg"]
+    label, score = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.split()
+    expected = json.loads(evenstep("predict", logdir=delg_run, images=photos / "red/0.jpg").out)
+    assert (label, float(score)) == (expected["label"], pytest.approx(expected["score"], abs=1e-4))
+
+
+def test_nothing_is_replaced_unasked_or_by_an_export_that_differs(delg_run, tmp_path, monkeypatch):
+    flags = {"logdir": delg_run, "export_path": tmp_path / "global.tflite"}
+    assert "global," in evenstep("export", **flags).out
+    before = snapshot(tmp_path)
+    assert "--overwrite" in fault("export", **flags)
+    assert "not just an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
+    assert "--iou is for" in fault("export", "--overwrite", iou=0.5, **flags)
+    monkeypatch.setattr(verification, "_expected", lambda *_: np.ones(16))
+    assert "differs from the model" in fault("export", "--overwrite", **flags) and snapshot(tmp_path) == before

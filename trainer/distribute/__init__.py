@@ -1,0 +1,1 @@
+"""Devices and hosts: the tf.distribute strategy, and what workers tell each other."""

@@ -1,0 +1,1 @@
+"""What a run stores: its settings, checkpoints, best weights and logs."""

@@ -1,0 +1,95 @@
+"""Keeps the weights that validated best, in a way that winds back with the checkpoints."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Mapping
+
+import tensorflow as tf
+
+from ...base.errors import UserError
+from ...base.files import checkpoint_files, storage
+from ...base.files.json_data import from_json
+from ...base.weight_names import OUR_MARK
+from ..evaluation import AVERAGED, PREFIX
+from ..step.state import TrainState
+
+FOLDER = "best"
+_FILE = re.compile(r"ckpt-(\d+)\.(json|index|data-\d{5}-of-\d{5})")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    step: int
+    tag: str
+    score: float
+    is_averaged: bool
+    data: str  # A digest of what was scored: scores on anything else do not compare.
+
+
+def prefix_of(logdir: str, step: int) -> str:
+    return os.path.join(logdir, FOLDER, f"ckpt-{step}")
+
+
+def read_best(logdir: str, up_to_step: float = float("inf")) -> Record | None:
+    """A record's .json file is written last, so one that a kill cut short does not count."""
+    with storage.failing_as(f"Cannot read the best weights of {logdir} now", "Check your access, and try again."):
+        steps = [step for name, step in files_in(logdir).items() if name.endswith(".json") and step <= up_to_step]
+        return _read_record(prefix_of(logdir, max(steps))) if steps else None
+
+
+def _read_record(prefix: str) -> Record:
+    try:
+        return from_json(Record, json.loads(storage.read_bytes(f"{prefix}.json")))
+    except ValueError as error:
+        raise UserError(
+            f"{prefix}.json is damaged: {error}. Restore it, or move the files {prefix}.* out of that folder."
+        ) from None
+
+
+class Best:
+    """An old best stays until a checkpoint has passed the new one, since a resumed run may never get there."""
+
+    def __init__(self, logdir: str, state: TrainState, score_name: str, data: str, step: int) -> None:
+        self._logdir = logdir
+        self._data = data
+        self._score_name = score_name
+        self._checkpoint = tf.train.Checkpoint(
+            model=state.task, **{OUR_MARK: tf.Module()}, **state.ema.for_checkpoint()
+        )
+        self._record = self._settled = read_best(logdir, step)
+        storage.discard_temporaries(os.path.join(logdir, FOLDER))
+        self._prune()
+
+    def consider(self, step: int, scores: Mapping[str, float]) -> None:
+        for is_averaged, prefix in enumerate((PREFIX, f"{PREFIX}{AVERAGED}/")):
+            tag, record = prefix + self._score_name, self._record
+            if tag in scores and (record is None or record.data != self._data or scores[tag] > record.score):
+                self._record = Record(step, tag, scores[tag], bool(is_averaged), self._data)
+        if self._record and self._record.step == step:
+            self._write(self._record)
+
+    def settle(self) -> None:
+        """To be called once a checkpoint is saved."""
+        self._settled = self._record
+        self._prune()
+
+    def _write(self, record: Record) -> None:
+        remedy = "The checkpoints are intact: mend the cause, such as a full disk, and run the command again."
+        with storage.failing_as(f"Cannot save the best weights in {self._logdir}", remedy):
+            self._prune(also=record.step)
+            checkpoint_files.write(self._checkpoint, prefix := prefix_of(self._logdir, record.step))
+            storage.write_atomically(f"{prefix}.json", json.dumps(dataclasses.asdict(record)).encode())
+
+    def _prune(self, also: int | None = None) -> None:
+        kept = {record.step for record in (self._settled, self._record) if record} - {also}
+        for name, step in reversed(files_in(self._logdir).items()):  # The .json goes first.
+            if step not in kept:
+                storage.discard(os.path.join(self._logdir, FOLDER, name))
+
+
+def files_in(logdir: str) -> dict[str, int]:
+    """The step of each."""
+    matches = map(_FILE.fullmatch, storage.list_names(os.path.join(logdir, FOLDER)))
+    return {match.string: int(match[1]) for match in matches if match}

@@ -1,0 +1,89 @@
+"""config.json: all that is needed, beside the weights, to go on with a run or to use it."""
+
+import dataclasses
+import json
+import os
+import platform
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...base.errors import UsageError, UserError
+from ...base.files import storage
+from ...base.files.json_data import field
+from ...base.version import VERSION
+from ...settings.options import Option, Values, options_of
+from ...settings.train import TrainSettings
+
+FILE = "config.json"
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    settings: TrainSettings
+    class_names: list[str]
+    training_examples: int
+    training_digest: str
+    recipe_values: Values  # As the recipe had them, to tell later whether it was edited.
+    changes: list[Values]  # Each with `step`, `setting`, `old` and `new`.
+    recipe_release: str = VERSION  # The release that read `recipe_values`.
+    weights_revision: str = ""  # The commit on the Hugging Face Hub that --init_from was read at.
+
+
+def write_config(logdir: str, config: RunConfig) -> None:
+    versions = {
+        "evenstep": VERSION,
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        "numpy": np.__version__,
+    }
+    document = {
+        "format_version": FORMAT_VERSION,
+        "versions": versions,
+        **dataclasses.asdict(config.settings),
+        **{name: value for name, value in vars(config).items() if name != "settings"},
+    }
+    text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    storage.write_atomically(os.path.join(logdir, FILE), text.encode(errors="backslashreplace"))
+
+
+def read_config(logdir: str) -> RunConfig | None:
+    path = os.path.join(logdir, FILE)
+    with storage.failing_as(f"Cannot read {path}", "Check --logdir and your access to it."):
+        if not storage.exists(path):
+            return None
+        content = storage.read_bytes(path)
+    try:
+        document = json.loads(content)
+        if field(document, "format_version", int) > FORMAT_VERSION:
+            raise UserError(f"{path} has format {document['format_version']}, from a later evenstep. Upgrade to go on.")
+        return _from_document(document)
+    except (ValueError, KeyError, TypeError, AttributeError, UsageError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise UserError(
+            f"{path} is damaged or not evenstep's: {problem}. Restore it, or choose another --logdir."
+        ) from None
+
+
+def _from_document(document: dict[str, Any]) -> RunConfig:
+    """A setting that is absent is newer than the run, and its default is what the run did."""
+    options = options_of(TrainSettings)
+    return RunConfig(
+        TrainSettings(**{name: _restore(each, document) for name, each in options.items() if name in document}),
+        field(document, "class_names", list[str]),
+        field(document, "training_examples", int),
+        field(document, "training_digest", str),
+        {name: tuple(value) if isinstance(value, list) else value for name, value in document["recipe_values"].items()},
+        field(document, "changes", list[dict]),
+        field({"recipe_release": "0.1.0"} | document, "recipe_release", str),
+        field({"weights_revision": ""} | document, "weights_revision", str),
+    )
+
+
+def _restore(each: Option, document: dict[str, Any]) -> Any:
+    value = field(document, each.name, each.kind)
+    if value != each.default:
+        each.check(value)
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,93 @@
+"""metrics.jsonl, kept in step with TensorBoard's events and with the checkpoints."""
+
+import contextlib
+import json
+import os
+from typing import Any
+
+from ...base.files import storage
+from ..evaluation import PREFIX
+from ..summaries import Report
+from .events import EventLog
+
+FILE = "metrics.jsonl"
+Row = dict[str, Any]
+
+
+class MetricsFile:
+    def __init__(self, logdir: str) -> None:
+        self._path = os.path.join(logdir, FILE)
+
+    def row_at(self, step: int) -> Row | None:
+        return row if (row := self.last_row(step)).get("step") == step else None
+
+    def last_row(self, step: int) -> Row:
+        """The newest up to that step; empty if there is none."""
+        return json.loads(lines[-1]) if (lines := self._lines_up_to(step)) else {}
+
+    def cut_after(self, step: int) -> None:
+        storage.write_atomically(self._path, b"".join(self._lines_up_to(step)))
+
+    def append(self, row: Row) -> None:
+        with storage.open_file(self._path, "ab") as file:
+            file.write(_line(row))
+
+    def replace_last(self, row: Row) -> None:
+        storage.write_atomically(self._path, b"".join([*self._lines_up_to(row["step"] - 1), _line(row)]))
+
+    def _lines_up_to(self, step: int) -> list[bytes]:
+        """Parses only the lines at the end, which include any that a kill cut short."""
+        lines = storage.read_bytes(self._path).splitlines() if storage.exists(self._path) else []
+        while lines and not _is_row_up_to(lines[-1], step):
+            lines.pop()
+        return [line + b"\n" for line in lines]
+
+
+def _line(row: Row) -> bytes:
+    return json.dumps(row, allow_nan=False).encode() + b"\n"
+
+
+def _is_row_up_to(line: bytes, step: int) -> bool:
+    try:
+        return json.loads(line)["step"] <= step
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+class History:
+    """A step is logged before it is saved, so after any crash there is only too much, never too little."""
+
+    def __init__(self, logdir: str) -> None:
+        self._logdir = logdir
+        self._events = EventLog(logdir)
+        self._metrics = MetricsFile(logdir)
+
+    def start_after(self, step: int) -> None:
+        with self._writing():
+            row = self._metrics.row_at(step)
+            self._events.start_after(step, keep_validation=row is not None and is_validated(row))
+            self._metrics.cut_after(step)
+
+    def add(self, step: int, replicas: int, report: Report, scores: dict[str, float]) -> None:
+        with self._writing():
+            self._events.add(step, report.scalars, report.pictures)
+            if scores:
+                self._events.add(step, scores, {})
+            self._metrics.append({"step": step, "replicas": replicas} | dict(sorted(report.scalars.items())) | scores)
+
+    def add_late_scores(self, step: int, scores: dict[str, float]) -> None:
+        """Completes the newest step, whose validation was interrupted."""
+        with self._writing():
+            self._events.add(step, scores, {})
+            self._metrics.replace_last((self._metrics.row_at(step) or {"step": step}) | scores)
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        remedy = "The checkpoints are intact: mend the cause, such as a full disk, and run the command again."
+        return storage.failing_as(f"Cannot write the logs in {self._logdir}", remedy)
+
+
+def is_validated(row: Row) -> bool:
+    return any(tag.startswith(PREFIX) for tag in row)

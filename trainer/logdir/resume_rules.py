@@ -1,0 +1,63 @@
+"""What a resumed run may change, and what it says when it does."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from ...base.console import notice
+from ...base.errors import UsageError, UserError, listing
+from ...settings.options import OnResume, options_of
+from ...settings.train import TrainFlags, TrainSettings
+from ..step.optimizers import Schedule
+from .config import RunConfig
+
+START_ANEW = "For that, use a new --logdir; --init_from starts it from these weights."
+
+
+def refuse_fixed_changes(old: TrainSettings, new: TrainFlags) -> None:
+    if old.fake_data != new.fake_data:
+        kind, flag = ("fake", "add") if old.fake_data else ("real", "drop")
+        raise UsageError(
+            f"{new.logdir} holds a run on {kind} data. Use a new --logdir, or {flag} --fake_data to go on."
+        )
+    if changes := [f"--{name}: {a} in the run, {b} now" for name, a, b in _changes(old, new, OnResume.FIXED)]:
+        raise UsageError(
+            f"{new.logdir} holds a run that cannot go on with these changes. {START_ANEW}{listing(changes)}"
+        )
+
+
+def refuse_other_data(old: RunConfig, new: RunConfig) -> None:
+    logdir = new.settings.logdir
+    if old.training_digest != new.training_digest:
+        raise UserError(
+            f"The training data differs from that of the run in {logdir}: {_describe_data(old)} in the run, "
+            f"{_describe_data(new)} now. Name the same records with the data flags, or train anew. {START_ANEW}"
+        )
+    for number, (before, now) in enumerate(zip(old.class_names, new.class_names, strict=True)):
+        if before != now and str(number) not in (before, now):  # A bare number is no name.
+            raise UserError(
+                f"Class {number} is '{before}' in the run in {logdir}, but '{now}' in the data's class names now. "
+                f"Restore them (labels.txt), or train anew. {START_ANEW}"
+            )
+
+
+def announce_changes(old: RunConfig, new: RunConfig, step: int) -> RunConfig:
+    """Tells the user of changes that alter the steps to come, and returns `new` with them on record."""
+    changes = list(old.changes)
+    for name, before, now in _changes(old.settings, new.settings, OnResume.ANNOUNCED):
+        notice(f"--{name} changes from {before} to {now} after step {step}.")
+        changes.append({"step": step, "setting": name, "old": before, "new": now})
+    before, now = (float(Schedule(config.settings)(step)) for config in (old, new))
+    if before != now or old.settings.max_iters != new.settings.max_iters:
+        notice(f"the learning rate after step {step} was {before:.6g} and becomes {now:.6g}.")
+    return dataclasses.replace(new, changes=changes, class_names=old.class_names)
+
+
+def _changes(old: TrainSettings, new: TrainFlags, rule: OnResume) -> Iterator[tuple[str, Any, Any]]:
+    for name, each in options_of(TrainSettings).items():
+        if each.on_resume is rule and getattr(old, name) != getattr(new, name):
+            yield name, getattr(old, name), getattr(new, name)
+
+
+def _describe_data(config: RunConfig) -> str:
+    return f"{config.training_examples:,} records (digest {config.training_digest[:12]})"

@@ -1,0 +1,1 @@
+"""One training step: forward and backward passes, gradient accumulation, and the optimiser's update."""

@@ -1,0 +1,114 @@
+"""Optimisers and learning-rate schedules.
+
+These are Keras's legacy optimisers and Model Garden's, which share an interface: they use fused kernels where there
+are any, and key their state by the weight that it belongs to.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorflow as tf
+import tf_keras
+from tf_keras.optimizers import schedules
+
+from ...base.weight_names import is_in_backbone
+from ...settings.forms import drop_shares
+from ...settings.train import TrainSettings
+
+Optimizer: TypeAlias = tf_keras.optimizers.legacy.Optimizer
+_STEP_FACTOR = 0.1
+
+
+class ParameterGroup(NamedTuple):
+    lr_scale: float
+    decays: bool
+    adapts: bool  # LAMB and LARS scale the steps of matrices, but not those of biases and norms.
+
+
+class ByGroup:
+    """Treats each weight as its group says. Model Garden would go by variable names, which differ by replica."""
+
+    def assign_groups(self: Any, groups: list[tuple[tf.Variable, ParameterGroup]]) -> None:
+        # Now rather than at the first update, so that restoring can check that nothing is missing.
+        self._create_all_weights([weight for weight, _ in groups])
+        # Past Keras's tracking, which would put the table into checkpoints.
+        vars(self)["_groups"] = {self._identify(weight): group for weight, group in groups}
+
+    def _identify(self: Any, weight: tf.Variable) -> int:
+        """All replicas' copies of a weight lead to the same slot."""
+        return id(self.get_slot(weight, self.get_slot_names()[0]))
+
+    def _resource_apply_dense(self: Any, grad: tf.Tensor, var: tf.Variable, apply_state: Any = None) -> Any:
+        vars(self)["_group"] = group = self._groups[self._identify(var)]
+        if group.lr_scale != 1:
+            place = (var.device, var.dtype.base_dtype)
+            usual = (apply_state or {}).get(place) or self._fallback_apply_state(*place)
+            apply_state = {place: usual | {"lr_t": usual["lr_t"] * group.lr_scale}}
+        return super()._resource_apply_dense(grad, var, apply_state)  # type: ignore[misc]
+
+    def _do_use_weight_decay(self: Any, _: str) -> bool:
+        return self._group.decays
+
+    _use_weight_decay = _do_use_weight_decay
+
+    def _do_layer_adaptation(self: Any, _: str) -> bool:
+        return self._group.adapts
+
+
+class _Sgd(ByGroup, tf_keras.optimizers.legacy.SGD):
+    pass
+
+
+class _Adam(ByGroup, tf_keras.optimizers.legacy.Adam):
+    """Adds epsilon after the bias correction, like the paper, Optax and PyTorch. Keras adds it before."""
+
+    def _prepare_local(self, var_device: str, var_dtype: tf.DType, apply_state: dict[Any, Any]) -> None:
+        super()._prepare_local(var_device, var_dtype, apply_state)
+        coefficients = apply_state[var_device, var_dtype]
+        coefficients["epsilon"] *= tf.sqrt(1 - coefficients["beta_2_power"])
+
+
+class Schedule(schedules.LearningRateSchedule):
+    """The learning rate as a function of the updates done so far. A smooth decay begins where the warm-up ends."""
+
+    def __init__(self, settings: TrainSettings) -> None:
+        rate, self._warmup = settings.initial_lr, settings.warmup_steps
+        self._offset, span = self._warmup, settings.max_iters - self._warmup
+        if settings.lr_schedule == "cosine":
+            self._decay = schedules.CosineDecay(rate, span)
+        elif settings.lr_schedule == "step":
+            last_steps = [round(share * settings.max_iters) - 1 for share in drop_shares(settings.lr_drops)]
+            rates = [rate * _STEP_FACTOR**drops for drops in range(len(last_steps) + 1)]
+            self._decay, self._offset = schedules.PiecewiseConstantDecay(last_steps, rates), 0
+        else:
+            self._decay = schedules.PolynomialDecay(rate, span, rate if settings.lr_schedule == "constant" else 0.0)
+        self._peak = self._decay(self._warmup - self._offset)
+
+    def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
+        decayed, steps = self._decay(step - self._offset), tf.cast(step, tf.float32)
+        return tf.where(steps < self._warmup, steps / self._warmup * self._peak, decayed) if self._warmup else decayed
+
+
+def parameter_groups(
+    weights: Mapping[str, tf.Variable], decayed: Collection[str], settings: TrainSettings
+) -> dict[str, ParameterGroup]:
+    return {
+        name: ParameterGroup(
+            settings.backbone_lr_scale if is_in_backbone(name) else 1.0, name in decayed, weight.shape.rank > 1
+        )
+        for name, weight in weights.items()
+    }
+
+
+def make_optimizer(settings: TrainSettings, groups: list[tuple[tf.Variable, ParameterGroup]]) -> Optimizer:
+    rate, decay = Schedule(settings), settings.weight_decay
+    if settings.optimizer == "sgd":
+        optimizer = _Sgd(rate, momentum=0.9)
+    elif settings.optimizer == "adamw":
+        optimizer = _Adam(rate, epsilon=1e-8)
+    else:
+        from .layerwise_optimizers import Lamb, Lars
+
+        optimizer = Lamb(rate, decay) if settings.optimizer == "lamb" else Lars(rate, weight_decay_rate=decay)
+    optimizer.assign_groups(groups)
+    return optimizer

@@ -1,0 +1,123 @@
+"""Everything that training changes, and so a checkpoint holds, and which weights are frozen."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+
+from ...base.errors import UsageError
+from ...base.weight_names import is_in_backbone, named_parts, named_weights
+from ...settings.train import TrainSettings
+from ..protocols import Task
+from .ema import Ema
+from .optimizers import Optimizer, ParameterGroup, make_optimizer, parameter_groups
+from .precision import LossScale, computing_in
+
+WHOLE_BACKBONE = "backbone"
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainState:
+    task: Task
+    optimizer: Optimizer
+    loss_scale: LossScale
+    ema: Ema
+    weights: dict[str, tf.Variable]  # Those that train, by name.
+    groups: dict[str, ParameterGroup]
+    statistics: list[tf.Variable]
+
+    def count_parameters(self) -> tuple[int, int]:
+        """Those that train, and those that are frozen."""
+        in_all = sum(each.shape.num_elements() for each in named_weights(self.task).values() if each.trainable)
+        training = sum(each.shape.num_elements() for each in self.weights.values())
+        return training, in_all - training
+
+    def first_non_finite(self) -> str | None:
+        """The name of a variable that holds NaN or infinity."""
+        for variable in (*self.weights.values(), *self.statistics, *self.optimizer.variables()):
+            if variable.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(variable)):
+                return variable.name.removesuffix(":0")
+        return None
+
+
+def create_state(
+    strategy: tf.distribute.Strategy, make_task: Callable[[], Task], settings: TrainSettings
+) -> TrainState:
+    with strategy.scope():
+        with (
+            tf.variable_creator_scope(_plain_mirror),
+            tf.variable_creator_scope(_initialised_on_cpu),
+            computing_in(settings.precision),
+        ):
+            task = make_task()
+            loss_scale = LossScale()
+            weights, statistics = freeze(task, settings.freeze)
+            ema = Ema(weights | statistics, settings.ema_decay)
+        decayed = matching(weights, settings.weight_decay_mask, "weight_decay_mask") if settings.weight_decay else ()
+        groups = parameter_groups(weights, decayed, settings)
+        optimizer = make_optimizer(settings, [(weights[name], group) for name, group in groups.items()])
+    return TrainState(task, optimizer, loss_scale, ema, weights, groups, list(statistics.values()))
+
+
+def _plain_mirror(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    """Makes each replica's copy an ordinary variable, which the step keeps equal to the others.
+
+    BatchNorm would otherwise ask for statistics that are averaged whenever they are read. That rounds
+    differently on each device count, and would make every save a collective act of all hosts.
+    """
+    mirrored = {"synchronization": tf.VariableSynchronization.ON_WRITE, "aggregation": tf.VariableAggregation.NONE}
+    return create(**options | mirrored)
+
+
+def _initialised_on_cpu(create: Callable[..., tf.Variable], initial_value: Any, **options: Any) -> tf.Variable:
+    """Accelerators turn the same seed into other floats."""
+
+    def draw() -> tf.Tensor:
+        with tf.device("CPU:0"):
+            return initial_value()
+
+    return create(initial_value=draw if callable(initial_value) else initial_value, **options)
+
+
+def freeze(task: Task, pattern: str) -> tuple[dict[str, tf.Variable], dict[str, tf.Variable]]:
+    """Returns the weights that still train, and the moving statistics that still move.
+
+    The layers that the task itself marks as not trainable are in neither.
+    """
+    variables = named_weights(task)
+    trainable = {id(each) for each in task.trainable_variables}
+    weights = {name: each for name, each in variables.items() if id(each) in trainable}
+    frozen = _frozen(weights, pattern) if pattern else set()
+    if frozen:
+        _stop_whole_layers(task, {id(weights[name]) for name in frozen})
+    stopped = [part for _, part in named_parts(task) if isinstance(part, tf_keras.layers.Layer) and not part.trainable]
+    still = {id(weight) for layer in stopped for weight in layer.weights}
+    statistics = {
+        name: each for name, each in variables.items() if id(each) not in trainable | still and each.dtype.is_floating
+    }
+    return {name: each for name, each in weights.items() if name not in frozen}, statistics
+
+
+def matching(names: Collection[str], pattern: str, flag: str) -> set[str]:
+    if found := set(filter(re.compile(pattern).search, names)):
+        return found
+    examples = ", ".join(list(names)[:: max(1, len(names) // 4)])
+    raise UsageError(f"--{flag}={pattern} matches no weight that trains. Their names look like {examples}.")
+
+
+def _frozen(names: Collection[str], pattern: str) -> set[str]:
+    frozen = set(filter(is_in_backbone, names)) if pattern == WHOLE_BACKBONE else matching(names, pattern, "freeze")
+    if len(frozen) == len(names):
+        raise UsageError(f"--freeze={pattern} leaves no weight to train. Narrow it.")
+    return frozen
+
+
+def _stop_whole_layers(task: Task, frozen: set[int]) -> None:
+    """A BatchNorm layer that is not trainable uses its stored statistics and leaves them alone."""
+    for _, part in list(named_parts(task)):
+        own = part.trainable_weights if isinstance(part, tf_keras.layers.Layer) else ()
+        if own and frozen.issuperset(map(id, own)):
+            part.trainable = False

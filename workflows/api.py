@@ -1,0 +1,146 @@
+"""The functions and classes of `evenstep_api`. Each imports its workflow late, since that loads TensorFlow."""
+
+import contextlib
+import functools
+import os
+import signal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from .. import flags
+from ..base.errors import UsageError, explaining_system_errors
+from ..base.runtime import borrowing_tensorflow
+from ..base.signals import Stopped
+from ..settings.inference import ModelChoice
+from ..settings.layers import TrainRequest
+from ..settings.options import options_of
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..datasets.images.reading import ImageInput
+    from .building import Built
+    from .model import TrainedModel
+    from .prediction import Predictor
+    from .search.describing import Describer
+    from .search.searching import Searcher
+
+
+@contextlib.contextmanager
+def session() -> Iterator[None]:
+    """What `main` does around a command, but leaving the process as it was."""
+    try:
+        with borrowing_tensorflow(), explaining_system_errors():
+            yield
+    except Stopped as stop:  # The run is saved, so the caller's own handler may now have the signal.
+        signal.raise_signal(stop.signal_number)
+        raise KeyboardInterrupt from None
+
+
+def build(**keywords: Any) -> "Built":
+    """Turns images into records. Returns the `patterns` and `examples` of each split, and the `class_names`."""
+    settings = flags.from_keywords("build", keywords)
+    with session():
+        from . import building
+
+        return building.build(settings)
+
+
+def train(**keywords: Any) -> dict[str, Any]:
+    """Trains or resumes a run, and returns the last line of its metrics.jsonl. Workers other than the chief get {}."""
+    request = flags.from_keywords("train", keywords)
+    with session():
+        from . import training
+
+        return result.metrics if (result := training.train(request)) else {}
+
+
+def evaluate(**keywords: Any) -> dict[str, float]:
+    """Returns the scores that `eval` prints."""
+    settings = flags.from_keywords("eval", keywords)
+    with session():
+        from . import evaluation
+
+        result = evaluation.evaluate(settings)
+        result.save_class_tables(settings)
+        return result.scores
+
+
+def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
+    """Opens whatever --init_from takes. The keywords are those flags of `predict` that choose the model."""
+    given = flags.read_keywords("predict", keywords | {"init_from": source})
+    if misplaced := given.keys() & flags.COMMANDS["predict"].own_options.keys() - options_of(ModelChoice).keys():
+        raise UsageError(f"{min(misplaced)} is an argument of the model's `predict`, not of `load`.")
+    own = {name: given.pop(name) for name in options_of(ModelChoice) if name in given}
+    with session():
+        from .model import open_model
+        from .weight_sources import our_config
+
+        if not given and our_config(own["init_from"]):  # As a run, it has its plugins and a choice of checkpoints.
+            own["logdir"] = own.pop("init_from")
+        return Model(open_model(ModelChoice.from_flags(own | {"request": TrainRequest(given)})))
+
+
+def open_index(index_path: str | os.PathLike[str], plugin: Any = None) -> "Index":
+    """Opens a folder that `index` made."""
+    given = flags.read_keywords("search", {"index_path": index_path, "plugin": plugin})
+    with session():
+        from .search.searching import Searcher
+
+        return Index(Searcher(given["index_path"], given.get("plugin", ())))
+
+
+class Model:
+    """Its methods take an image or a list of them: paths, folders, globs, bytes, Pillow images or uint8 arrays."""
+
+    def __init__(self, model: "TrainedModel") -> None:
+        self._model = model
+        self.class_names = list(model.class_names)
+
+    def predict(self, images: Any, top_k: int = 1, batch_size: int = 32) -> list[dict[str, Any]]:
+        """The lines of `predict`. An image that is no file has None for its `path`."""
+        numbers = flags.read_keywords("predict", {"top_k": top_k, "batch_size": batch_size})
+        with session():
+            return list(self._predictor.predict(_inputs(images), **numbers))
+
+    def embed(self, images: Any) -> "np.ndarray":
+        """The descriptors that `index` would store: a row of unit length for each image."""
+        with session():
+            return self._describer.embed(_inputs(images))
+
+    @functools.cached_property
+    def _predictor(self) -> "Predictor":
+        from .prediction import Predictor
+
+        return Predictor(self._model)
+
+    @functools.cached_property
+    def _describer(self) -> "Describer":
+        from .search.describing import Describer
+
+        return Describer(self._model)
+
+
+class Index:
+    def __init__(self, searcher: "Searcher") -> None:
+        self._searcher = searcher
+
+    def __len__(self) -> int:
+        return len(self._searcher.stored)
+
+    def search(self, images: Any, top_k: int = 10, rerank: int = 0) -> list[dict[str, Any]]:
+        """The lines of `search`, for images as a `Model` takes them."""
+        numbers = flags.read_keywords("search", {"top_k": top_k, "rerank": rerank})
+        problems: dict[int, str] = {}
+        with session():
+            from ..datasets.images.photos import raise_unreadable
+
+            answers = list(self._searcher.search(queries := _inputs(images), problems=problems, **numbers))
+            raise_unreadable(queries, problems, "answer")
+            return answers
+
+
+def _inputs(images: Any) -> list["ImageInput"]:
+    from ..datasets.images.photos import as_inputs
+
+    return as_inputs(images)

@@ -1,0 +1,81 @@
+"""Reads all the data of a run, and finds its faults, classes and sizes."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from ..base.console import progress_bar
+from ..base.errors import UsageError
+from ..base.files import storage
+from ..datasets.checking import findings
+from ..datasets.checking.inspection import inspect
+from ..datasets.images import contact_sheet
+from ..datasets.pipeline.feeds import TrainingFeed
+from ..datasets.pipeline.order import Order
+from ..datasets.preprocessing.chain import Preprocessing, preprocessing_pair
+from ..datasets.preprocessing.mixing import Mixing
+from ..datasets.records.indexer import Indexer
+from ..datasets.sets.opening import RunData, open_run_data
+from ..settings.data_refs import names_real_data
+from ..settings.inspection import CheckSettings
+from ..settings.train import TrainFlags
+from .plan import earlier_run, flags_and_weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    sections: list[list[str]]  # Lines that describe the data.
+    faults: list[str]
+    remedies: list[str]
+    contact_sheet: str  # Its path, if one was drawn.
+
+
+def check(settings: CheckSettings) -> Checked:
+    if settings.output:
+        contact_sheet.check_path(settings.output)
+    flags, _ = flags_and_weights(settings.request, earlier_run(settings.request, trains=False), is_under_way=True)
+    if not names_real_data(flags):
+        raise UsageError("--fake_data has nothing to check. Name the real data with --train_file_pattern or --dataset.")
+    pp_train, pp_eval = preprocessing_pair(flags)
+    data = open_run_data(flags, Indexer(flags.cache_records))
+    for preprocessing in (pp_train, pp_eval):
+        preprocessing.check_claims(data.classes.count, data.label_keys)
+    with (
+        storage.failing_as("Cannot read the data", "Check your access to it."),
+        progress_bar("Checking", sum(map(len, data.by_title.values())), unit=" records") as bar,
+    ):
+        inspections = {
+            title: inspect(records, pp_train if records is data.train else pp_eval, bar.update)
+            for title, records in data.by_title.items()
+        }
+    sections = [list(findings.class_table(data))]
+    for title, each in inspections.items():
+        classes = data.classes if title in data.classified else None
+        sections.append(list(findings.describe_set(title, data.by_title[title], each, classes)))
+    sections.append(list(findings.shared_images(data, inspections)))
+    data.classes.note_oddities(data.train)
+    if sheet := settings.output if inspections["training"].kinds else "":
+        _draw_samples(sheet, data, pp_train, flags)
+    return Checked(sections, findings.faults(data, inspections), list(findings.remedies(data, inspections)), sheet)
+
+
+def _draw_samples(path: str, data: RunData, preprocessing: Preprocessing, flags: TrainFlags) -> None:
+    order = Order(len(data.train), max(2, contact_sheet.SAMPLES // flags.augment_repeats), block=1, seed=flags.seed)
+    feed = TrainingFeed(data.train, preprocessing, order, True, flags.augment_repeats, Mixing.for_run(flags))
+    batch = next(iter(feed.batches(0, tf.distribute.InputContext())))
+    images, targets = feed.preprocess_on_device(batch)
+    rows = zip(batch["mask"].numpy(), targets.classes.numpy(), targets.weights.numpy(), strict=True)
+    captions = [
+        _caption(classes, weights, data.classes.names) if is_valid else "bad record"
+        for is_valid, classes, weights in rows
+    ]
+    black, white = feed.value_range
+    contact_sheet.write_contact_sheet(path, (images.numpy() - black) / (white - black), captions)
+
+
+def _caption(classes: np.ndarray, weights: np.ndarray, names: list[str]) -> str:
+    return "\n".join(
+        (f"{weight:.0%} " if len(classes) > 1 else "") + f"{label}: {names[label] if 0 <= label < len(names) else '?'}"
+        for label, weight in zip(classes, weights, strict=True)
+    )

@@ -1,0 +1,44 @@
+"""per_class.csv and confusion.csv."""
+
+import collections
+import csv
+import io
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base.files import storage
+
+_MOST_COLUMNS = 2000
+_MARKS = (b"class_index,label,examples,", b"true label,predicted label,", b"true \\ predicted,")  # Our headers.
+
+
+def write_class_tables(folder: str, labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> list[str]:
+    pairs = collections.Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
+    names, examples = list(map(_as_text, names)), np.bincount(labels, minlength=len(names))
+    per_class: list[Sequence[Any]] = [("class_index", "label", "examples", "correct", "accuracy")]
+    for number, (name, count) in enumerate(zip(names, examples, strict=True)):
+        per_class.append(
+            (number, name, count, pairs[number, number], f"{pairs[number, number] / count:.4f}" if count else "")
+        )
+    confusion: list[Sequence[Any]] = [("true label", "predicted label", "examples")]
+    if len(names) > _MOST_COLUMNS:  # A matrix would be nearly all zeros, and too wide for a spreadsheet.
+        confusion += [(names[true], names[said], count) for (true, said), count in sorted(pairs.items())]
+    else:
+        confusion = [("true \\ predicted", *names)]
+        confusion += [(name, *(pairs[true, said] for said in range(len(names)))) for true, name in enumerate(names)]
+    return [_write(folder, "per_class.csv", per_class), _write(folder, "confusion.csv", confusion)]
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that starts so as a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+
+
+def _write(folder: str, name: str, rows: Iterable[Sequence[Any]]) -> str:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    path = os.path.join(folder, name)
+    storage.write_output(path, text.getvalue().encode(errors="backslashreplace"), "output", _MARKS)
+    return path

@@ -1,0 +1,1 @@
+"""Finding the slowest stage of a run, and what would speed it up."""

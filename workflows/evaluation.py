@@ -1,0 +1,111 @@
+"""Scores a model on validation or retrieval data, after training or within it."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ..base.console import progress_bar, say
+from ..base.errors import UsageError, UserError
+from ..datasets.pipeline.validation_feed import ValidationFeed
+from ..datasets.preprocessing.chain import Preprocessing
+from ..datasets.records.indexer import Indexer
+from ..datasets.records.record_set import RecordSet
+from ..datasets.sets.opening import OpenedData, open_scored_data
+from ..models.tasks.task import unit_descriptors
+from ..retrieval.metrics import score_by_label
+from ..settings.data_refs import scored_refs, validation_refs, with_anchored_paths
+from ..settings.inference import EvalSettings
+from ..settings.options import Values, options_of
+from ..settings.train import TrainFlags
+from ..trainer.bad_records import BadRecords
+from ..trainer.distribute.cluster import Cluster
+from ..trainer.distribute.devices import one_machine
+from ..trainer.evaluation import Collector, Rows, mean_scores
+from ..trainer.protocols import OnBadRecords, ShouldContinue
+from .class_tables import write_class_tables
+from .model import TrainedModel, open_model
+
+Feeds = dict[str, ValidationFeed]
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, float]
+    rows: Rows  # Of the main validation set.
+    class_names: list[str]
+
+    def save_class_tables(self, settings: EvalSettings) -> None:
+        folder = settings.output or (settings.logdir and os.path.join(settings.logdir, "eval"))
+        if folder and "predicted" in self.rows and self.rows["labels"].ndim == 1:
+            paths = write_class_tables(folder, self.rows["labels"], self.rows["predicted"], self.class_names)
+            say(f"Per class: {', '.join(paths)}")
+
+
+def evaluate(settings: EvalSettings) -> Evaluation:
+    cluster = one_machine(settings.request.flags.num_devices)
+    with cluster.strategy.scope():
+        model = open_model(settings)
+    flags = _data_flags(model.settings, settings.request.typed)
+    if not model.class_names and validation_refs(flags):
+        raise UserError(f"{model.origin} has no classifier. Use --query_file_pattern and --index_file_pattern.")
+    data = open_scored_data(flags, Indexer(), model.class_names)
+    data.require_whole_shards()
+    data.require_valid(flags.max_bad_records)
+    return _score(cluster, model, data, flags.max_bad_records, settings.batch_size)
+
+
+def scored_feeds(
+    data: OpenedData, preprocessing: Preprocessing, batch_size: int, masks_bad_records: bool, limit: int = 0
+) -> tuple[Feeds, Feeds]:
+    """For validation and for retrieval, each of at most `limit` examples. The index is whole, so scores compare."""
+
+    def feed(records: RecordSet, at_most: int) -> ValidationFeed:
+        return ValidationFeed(records, preprocessing, at_most or len(records), batch_size, masks_bad_records)
+
+    retrieval = {role: feed(records, limit if role == "query" else 0) for role, records in data.retrieval.items()}
+    return {name: feed(records, limit) for name, records in data.validations.items()}, retrieval
+
+
+class RetrievalScorer:
+    def __init__(self, cluster: Cluster, task: Any, feeds: Mapping[str, ValidationFeed]) -> None:
+        self._collector = Collector(cluster, feeds, lambda images, _: {"descriptors": unit_descriptors(task, images)})
+        self.steps = self._collector.steps
+
+    def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, float] | None:
+        described = self._collector.run(should_continue, on_bad_records)
+        return score_by_label(described["query"], described["index"]) if described else None
+
+
+def _data_flags(recorded: TrainFlags, given: Values) -> TrainFlags:
+    """The sets that are named, or else all that the run was scored on."""
+    options = options_of(TrainFlags)
+    typed = {name: value for name, value in given.items() if not options[name].overrides_weights}
+    if any(options[name].names_scored_set for name in typed):
+        unnamed = {name: each.default for name, each in options.items() if each.names_scored_set}
+        typed = unnamed | ({"dataset": recorded.dataset} if "validation_split" in typed else {}) | typed
+        if typed["dataset"] != recorded.dataset:  # The run's keys and offset were for other data.
+            typed = {"image_key": "", "label_key": "", "label_offset": 0} | typed
+    flags = with_anchored_paths(dataclasses.replace(recorded, **typed))
+    if not scored_refs(flags):
+        raise UsageError(
+            "Name the data with --validation_file_pattern, or --query_file_pattern and --index_file_pattern."
+        )
+    return flags
+
+
+def _score(
+    cluster: Cluster, model: TrainedModel, data: OpenedData, max_bad_records: int, batch_size: int
+) -> Evaluation:
+    """Each device's batch is the same on any number of them."""
+    feeds, for_retrieval = scored_feeds(data, model.preprocessing, batch_size * cluster.replicas, max_bad_records > 0)
+    collector = Collector(cluster, feeds, model.task.validation_values)
+    scorer = RetrievalScorer(cluster, model.task, for_retrieval)
+    bad_records = BadRecords(cluster, "", max_bad_records, data.describe_bad_records(), step=0)
+    with progress_bar("Scoring", collector.steps + scorer.steps, unit=" batches") as bar:
+        callbacks = (lambda: bar.update() or True, lambda feed, bad: bad_records.add(feed, [(0, bad)]))
+        by_set, retrieval = collector.run(*callbacks) or {}, scorer.run(*callbacks) or {}
+    means = {
+        f"{name}/{tag}".lstrip("/"): value for name, rows in by_set.items() for tag, value in mean_scores(rows).items()
+    }
+    return Evaluation(means | retrieval, by_set.get("", {}), model.class_names)

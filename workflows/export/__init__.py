@@ -1,0 +1,1 @@
+"""Exporting a model as a SavedModel or a TFLite file."""

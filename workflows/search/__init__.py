@@ -1,0 +1,1 @@
+"""Describing, indexing, searching and matching photos, and scoring the results."""

@@ -1,0 +1,30 @@
+"""Finds the local features on which two photos agree, and the affine map between them."""
+
+from PIL import Image
+
+from ...base.errors import UserError
+from ...datasets.images.contact_sheet import check_path, write_picture
+from ...datasets.images.reading import UnreadableImage, read_picture
+from ...retrieval import matching
+from ...settings.retrieval import MatchSettings
+from ..model import open_model
+from .describing import Describer, one_photo_at_a_time
+
+
+@one_photo_at_a_time()
+def match_pair(settings: MatchSettings) -> matching.Match:
+    if settings.output:
+        check_path(settings.output)
+    first, second = map(_read, settings.images)
+    describer = Describer(open_model(settings), max_side=settings.max_side)
+    found = matching.match(describer.local_features(first), describer.local_features(second))
+    if settings.output:
+        write_picture(settings.output, matching.draw_match((first, second), found))
+    return found
+
+
+def _read(path: str) -> Image.Image:
+    try:
+        return read_picture(path).rgb
+    except UnreadableImage as error:
+        raise UserError(f"{path} cannot be read as an image: {error}. Check --images.") from None

@@ -1,0 +1,58 @@
+"""What a run says at its start."""
+
+import os
+
+from ..base.console import counted, notice, say
+from ..models.tasks.registry import task_class
+from ..models.weights.loading import Loaded
+from ..settings.resolution import examples_per_step
+from ..trainer.distribute.cluster import Cluster
+from ..trainer.distribute.devices import unused_gpu_advice
+from ..trainer.step.state import TrainState
+from .planned_run import Plan
+
+
+def say_summary(
+    plan: Plan, cluster: Cluster, state: TrainState, loaded: Loaded | None, names_logdir: bool = True
+) -> None:
+    training, frozen = state.count_parameters()
+    settings, examples = plan.settings, plan.config.training_examples
+    sizes = [
+        f"{len(records.labelled()):,} for {name or 'validation'}" for name, records in plan.data.validations.items()
+    ]
+    sizes += [f"{len(records):,} {role} images" for role, records in plan.data.retrieval.items()]
+    validation = ", ".join(sizes) or "no validation"
+    classes = counted(settings.num_classes, "class", "classes")
+    epochs = settings.max_iters * examples_per_step(settings) / examples
+    source = "FAKE: one batch of noise" if settings.fake_data else counted(examples, "training example")
+    micro = settings.micro_batch_size
+    rows = {
+        "Run": settings.logdir * names_logdir + (f", resuming from step {plan.first_step}" if plan.first_step else ""),
+        "Devices": _describe_devices(plan, cluster),
+        "Data": f"{source}, {validation}, {classes}",
+        "Model": f"{task_class(settings.task).title(settings)} on {settings.backbone} at {settings.image_size} px, "
+        + f"{training + frozen:,} parameters"
+        + (f", {frozen:,} of them frozen" if frozen else ""),
+        **({"Weights": f"{settings.weight_source}: {loaded}"} if loaded else {}),
+        "Length": f"{counted(settings.max_iters, 'step')} ({epochs:,.1f} epochs) of batch {settings.batch_size}"
+        + (f" in micro-batches of {micro}" if micro < settings.batch_size else ""),
+    }
+    if settings.freeze and not settings.weight_source:
+        notice("the frozen weights are random, since there is no --init_from.")
+    if cluster.device_type == "CPU" and (advice := unused_gpu_advice()):
+        rows["Warning"] = advice
+    say("\n".join(f"{name:<8} {text}" for name, text in rows.items() if text))
+
+
+def _describe_devices(plan: Plan, cluster: Cluster) -> str:
+    traits = [counted(cluster.replicas, f"{cluster.device_type} device")]
+    if cluster.hosts > 1:
+        traits[0] += f" on {cluster.hosts} hosts"
+    traits.append(plan.settings.precision)
+    if cluster.device_type == "CPU" and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1":
+        traits.append("oneDNN")
+    if plan.settings.debug:
+        traits.append("eager")
+    elif cluster.compiles(plan.settings.jit_compile):
+        traits.append("XLA")
+    return ", ".join(traits)

@@ -1,0 +1,163 @@
+"""Opens whatever --init_from names, by its content, and the weights of a run."""
+
+import os
+import shlex
+from collections.abc import Collection
+
+from ..base.calls import options_text
+from ..base.console import notice
+from ..base.errors import UserError, listing, reason
+from ..base.files import checkpoint_files, storage
+from ..datasets.ops.op import Op
+from ..datasets.preprocessing.op_strings import for_any_size, parse_steps, read_call
+from ..models.backbones.registry import all_options
+from ..models.weights import hub
+from ..models.weights.pretrained import Pretrained, UnknownWeights
+from ..models.weights.tensorflow_files import read_checkpoint, read_delf
+from ..settings.inference import BEST, NEWEST
+from ..settings.options import options_of
+from ..settings.train import TrainFlags
+from ..trainer.logdir import best, checkpoints
+from ..trainer.logdir.config import FILE, RunConfig, read_config
+
+_KINDS = (
+    "--init_from takes hf:OWNER/NAME or a folder of its files, a logdir or checkpoint of evenstep or the DELF trainer, "
+    "big_vision's .npz, or Keras's ResNet-50 .h5."
+)
+
+
+def open_weights(source: str) -> Pretrained:
+    try:
+        return _open(source)
+    except UnknownWeights as problem:
+        raise UserError(f"The weights in {source} cannot be used: {problem}.") from None
+    except storage.FILE_ERRORS as error:
+        if getattr(error, "errno", True):  # HDF5 reports a damaged file as an OSError without a number.
+            raise UserError(
+                f"Cannot read {source} now: {reason(error)}. Check your access to it, and try again."
+            ) from None
+        raise UserError(f"The weights in {source} are damaged: {reason(error)}. Copy or download them again.") from None
+    except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else reason(error)
+        raise UserError(f"The weights in {source} are damaged or of an unknown kind: {cause}. {_KINDS}") from None
+
+
+def note_assumptions(weights: Pretrained, given: Collection[str]) -> None:
+    if assumed := [shlex.quote(f"--{name}={value}") for name, value in weights.assumed.items() if name not in given]:
+        notice(f"the weights do not state these settings, so they are assumed. Each flag overrides:{listing(assumed)}")
+
+
+def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool | None = None) -> Pretrained:
+    weights = os.path.join(logdir, checkpoints.WEIGHTS)  # All that is left once the checkpoints are cleared away.
+    if which == BEST:
+        record = best.read_best(logdir)
+        if record is None:
+            raise UserError(f"{logdir} has no best checkpoint, since it has not validated yet. Leave --checkpoint out.")
+        prefix, averaged = best.prefix_of(logdir, record.step), record.is_averaged if averaged is None else averaged
+    elif which == NEWEST and not checkpoints.saved_steps(logdir) and storage.exists(f"{weights}.index"):
+        prefix = weights
+    else:
+        prefix = checkpoints.path_of(logdir, _step(logdir, which))
+    try:
+        return _of_run(prefix, config, bool(averaged))
+    except UnknownWeights as problem:
+        raise UserError(f"The weights in {prefix} cannot be used: {problem}.") from None
+
+
+def _step(logdir: str, which: str) -> int:
+    steps = checkpoints.saved_steps(logdir)
+    if not steps:
+        raise UserError(f"{logdir} has no checkpoint. Let the run save one, or try --checkpoint=best.")
+    if which == NEWEST:
+        return checkpoints.newest_valid_step(logdir)
+    if int(which) not in steps:
+        raise UserError(f"{logdir} has no checkpoint of step {which}, only of {', '.join(map(str, steps))}.")
+    return int(which)
+
+
+def _open(source: str) -> Pretrained:
+    if hub.is_on_hub(source):
+        return _pytorch(source)
+    if storage.is_folder(source):
+        return _folder(source.rstrip("/"))
+    prefix = checkpoint_files.SUFFIX.sub("", source)
+    if storage.exists(f"{prefix}.index"):
+        return _checkpoint(prefix)
+    if not storage.exists(source):
+        hint = f" For a model on the Hugging Face Hub, write {hub.PREFIX}OWNER/NAME." * (
+            not os.path.splitext(source)[1] or "timm/" in source
+        )
+        raise UserError(f"{source} does not exist.{hint} {_KINDS}")
+    return _file(source)
+
+
+def _folder(folder: str) -> Pretrained:
+    names = storage.list_names(folder)
+    config = our_config(folder)
+    if config:
+        return open_run(folder, config)
+    if f"{checkpoints.WEIGHTS}.index" in names:
+        return _checkpoint(os.path.join(folder, checkpoints.WEIGHTS))
+    if os.path.basename(folder) == best.FOLDER and (config := our_config(os.path.dirname(folder))):
+        return open_run(os.path.dirname(folder), config, BEST)
+    logdir = os.path.dirname(folder) if os.path.basename(folder) == checkpoints.FOLDER else folder
+    if steps := checkpoints.saved_steps(logdir):
+        return _checkpoint(checkpoints.path_of(logdir, steps[-1]))
+    return _pytorch(folder)
+
+
+def _checkpoint(prefix: str) -> Pretrained:
+    folder = os.path.dirname(prefix) or "."
+    logdir = os.path.dirname(folder) or "." if os.path.basename(folder) in (checkpoints.FOLDER, best.FOLDER) else folder
+    config = our_config(logdir)
+    return _of_run(prefix, config, averaged=False) if config else read_delf(prefix)
+
+
+def our_config(folder: str) -> RunConfig | None:
+    """Other programs write a config.json too."""
+    path = os.path.join(folder, FILE)
+    is_ours = storage.exists(path) and b'"training_digest"' in storage.read_bytes(path)
+    return read_config(folder) if is_ours else None
+
+
+def _file(path: str) -> Pretrained:
+    with storage.open_file(path) as file:
+        head = file.read(128)
+    if head.startswith(b"\x89HDF"):
+        from ..models.weights.keras_resnet import read_keras_resnet
+
+        return read_keras_resnet(path)
+    if head.startswith(b"PK") and b".pkl" not in head:
+        from ..models.weights.big_vision import read_big_vision
+
+        return read_big_vision(path)
+    if os.path.basename(path) in (hub.WEIGHTS, hub.CONFIG):
+        return _folder(os.path.dirname(path) or ".")
+    is_pickle = head.startswith((b"PK", b"\x80"))
+    raise UnknownWeights(
+        f"the file is {'a pickle, which evenstep does not open' if is_pickle else 'of no known kind'}. {_KINDS[:-1]}"
+    )
+
+
+def _pytorch(source: str) -> Pretrained:
+    from ..models.weights.pytorch import read_pytorch
+
+    return read_pytorch(source)
+
+
+def _of_run(prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
+    settings = config.settings
+    steps = parse_steps(settings.pp_eval, "init_from, whose run validated with this string")
+    name, arguments, keywords = read_call(next(step.place.call for step in steps if isinstance(step.op, Op)))
+    channels = (arguments or [keywords.get("channels", 3)])[0] if name == "decode" else 3
+    options = all_options(settings)
+    for name in ("dropout", "zero_last_norm"):  # These concern training, not what the weights compute.
+        options.pop(name, None)
+    required = {
+        "backbone": settings.backbone,
+        "backbone_options": options_text(options),
+        "value_range": "|".join(step.place.call for step in steps if isinstance(step.op, Op) and step.op.normalises),
+    }
+    suggested = {name: getattr(settings, name) for name, each in options_of(TrainFlags).items() if each.from_weights}
+    suggested |= {flag: for_any_size(getattr(settings, flag), settings.image_size) for flag in ("pp_train", "pp_eval")}
+    return Pretrained(read_checkpoint(prefix, averaged), required, suggested, config.class_names, channels=channels)
