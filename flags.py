@@ -39,12 +39,12 @@ _DATA_GROUPS = (RunFlags.HEADING, DataFlags.HEADING)
 
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """Its code is the function `run` in the module of its name in `commands`."""
+    """A command. Its code is the function `run` in commands/NAME.py."""
 
     summary: str
     settings: Any = None  # A subclass of `CommandSettings`. Without one, `run` gets the `TrainRequest`.
-    train_flags: Sequence[Option] = ()  # Those that it takes too, as the `request` of its settings.
-    shown_groups: tuple[str, ...] | None = None  # Of those, if its help does not list them all.
+    train_flags: Sequence[Option] = ()  # Flags of `train` that it also takes. They reach it as `settings.request`.
+    shown_groups: tuple[str, ...] | None = None  # The groups of `train_flags` that its help lists; None for all.
     needs_tensorflow: bool = True
 
     @property
@@ -63,7 +63,7 @@ COMMANDS = {
         "Download and prepare the TensorFlow Datasets that the flags or the recipe name.", None, _ALL, _DATA_GROUPS
     ),
     "check": Command(
-        "Read all the data, and list its faults, classes and image sizes.",
+        "Read all the data, and list its errors, class counts and image sizes.",
         CheckSettings,
         _ALL,
         (*_DATA_GROUPS, PreprocessingFlags.HEADING),
@@ -74,7 +74,9 @@ COMMANDS = {
     "eval": Command("Score a run on validation or retrieval data.", EvalSettings, _SCORED + _OVERRIDES),
     "predict": Command("Label image files with a run or with pretrained weights.", PredictSettings, _OVERRIDES),
     "export": Command("Write a SavedModel or a TFLite file.", ExportSettings, _OVERRIDES),
-    "index": Command("Describe a collection of photos, to search it.", IndexSettings, _OVERRIDES),
+    "index": Command(
+        "Compute and store the descriptors of a photo collection, for `search`.", IndexSettings, _OVERRIDES
+    ),
     "search": Command("Find the photos of an index that are most like each query.", SearchSettings),
     "match": Command("Match the local features of two photos.", MatchSettings, _OVERRIDES),
     "score": Command(
@@ -98,7 +100,9 @@ def parse(command: str, arguments: Sequence[str]) -> Any:
 
 
 def from_keywords(command: str, keywords: Values) -> Any:
-    """The same from Python, where None means "not given" and a list stands for commas or for a repeated flag."""
+    """Like `parse`, for Python keywords, where None means "not given" and a list stands for commas or for a repeated
+    flag.
+    """
     return _settings(command, read_keywords(command, keywords))
 
 
@@ -172,7 +176,7 @@ def _read_arguments(command: str, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _with_flag_files(arguments: Iterable[str], including: tuple[str, ...] = ()) -> Iterator[str]:
-    """absl would read --flagfile in the locale's encoding, whatever saved it."""
+    """Expands --flagfile here, since absl would assume the locale's encoding."""
     for argument in (remaining := iter(arguments)):
         name, equals, path = argument.partition("=")
         if name not in ("--flagfile", "-flagfile"):
@@ -196,7 +200,7 @@ def _unknown_flag(command: str, name: str) -> UsageError:
 
 
 def _convert(each: Option, given: Any) -> Any:
-    """From the text of a command line, or from a Python value."""
+    """A flag's checked value, from the text of a command line or from a Python value."""
     is_list = isinstance(given, list | tuple)
     texts = [
         os.fsdecode(item) if isinstance(item, os.PathLike) else str(item) for item in (given if is_list else [given])

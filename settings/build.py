@@ -13,7 +13,7 @@ _DEFAULT_VALIDATION_SHARE = 0.2
 class TableFlags:
     HEADING = "For a CSV"
 
-    image_directory: str = option("", "Where its paths start. Default: its own folder.", is_path=True)
+    image_directory: str = option("", "Folder that its paths are relative to. Default: the CSV's.", is_path=True)
     path_column: str = option("", "Name or number (from 1) of the column of paths, if that is unclear.")
     label_column: str = option("", "Name or number of the column of labels, if that is unclear.")
     csv_encoding: str = option("", "Its encoding, such as cp932, if not Unicode or Windows-1252.")
@@ -38,7 +38,7 @@ class _CommonFlags:
     labels: str = option("", "A labels.txt to take the class numbers from.", is_path=True)
     num_shards: int = option(0, "Shards per split. Default: one per 128 MB.", bound=POSITIVE)
     validation_split_size: float = option(0.0, "Share of each class to put in validation-* shards.", bound=FRACTION)
-    generate_train_validation_splits: bool = option(False, "Split off a fifth, unless the share is given too.")
+    generate_train_validation_splits: bool = option(False, "Hold out a fifth, or --validation_split_size.")
     seed: int = option(0, "Seeds the split and the shuffle.", bound=SEED)
     max_side: int = option(0, "Shrink images whose longest side has more pixels than this.", bound=POSITIVE)
     allow_unreadable: bool = option(False, "List unreadable images and leave them out, rather than stop.")

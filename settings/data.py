@@ -20,7 +20,7 @@ from .options import (
 )
 
 LANDMARK_CLASSES = {"gld_v1": 14_951, "gld_v2": 203_094, "gld_v2_clean": 81_313}
-DELF_VALUE_RANGE = "value_range(-1, 1, 0, 256)"  # Mapping 0..256 to -1..1 is its (x - 128) / 128.
+DELF_VALUE_RANGE = "value_range(-1, 1, 0, 256)"  # DELF's (x - 128) / 128 maps 0..256 to -1..1.
 PLACES = ("auto", "host", "device")
 OFFSET = Bound("within a million of 0", lambda value: abs(value) <= 10**6)
 
@@ -93,7 +93,11 @@ class DataFlags:
         in_eval=True,
     )
     manual_dir: str = option(
-        "", "Where files fetched by hand lie. Default: DATA_DIR/downloads/manual.", FREE, is_path=True, anchor=absolute
+        "",
+        "Folder of TFDS's manual downloads. Default: DATA_DIR/downloads/manual.",
+        FREE,
+        is_path=True,
+        anchor=absolute,
     )
     image_key: str = option("", "The records' key for the encoded image. Default: any usual one.", in_eval=True)
     label_key: str = option("", "The records' key for the label. Default: any usual one.", in_eval=True)
@@ -107,12 +111,18 @@ class DataFlags:
         False, "Copy remote records to the local cache first, and read them there.", FREE, per_host=True
     )
     dataset_version: str = option(
-        "", "Take the class count of Google Landmarks.", FREE, choices=(*LANDMARK_CLASSES,), displaces=("num_classes",)
+        "",
+        "Use this Google Landmarks set's class count.",
+        FREE,
+        choices=(*LANDMARK_CLASSES,),
+        displaces=("num_classes",),
     )
     num_classes: int = option(
         0, "Number of classes. Default: from labels.txt or the labels.", FIXED, CLASSES, displaces=("dataset_version",)
     )
-    shuffle_block: int = option(0, "Records read in one piece. Default: 1 if local, else 32.", FIXED, BATCH)
+    shuffle_block: int = option(
+        0, "Consecutive records that are shuffled as one block. Default: 1 if local, else 32.", FIXED, BATCH
+    )
     validation_examples: int = option(
         50_000, "Most examples to validate on before the last step.", FREE, POSITIVE, debug=4
     )
@@ -139,8 +149,12 @@ class PreprocessingFlags:
     value_range: str = option(
         DELF_VALUE_RANGE, "The op that {value_range} stands for. Pretrained weights set it.", overrides_weights=True
     )
-    mixup_alpha: float = option(0.0, "Blend images, by shares drawn from Beta(alpha, alpha).", ANNOUNCED, NOT_NEGATIVE)
-    cutmix_alpha: float = option(0.0, "Paste a box of another image, with its area drawn so.", ANNOUNCED, NOT_NEGATIVE)
-    mix_per_step: bool = option(False, "Draw one such share a step, not one an image.", ANNOUNCED)
-    augment_repeats: int = option(1, "Copies of each example in a batch, augmented apart.", FIXED, BATCH)
+    mixup_alpha: float = option(
+        0.0, "MixUp: blend images, with weights from Beta(alpha, alpha).", ANNOUNCED, NOT_NEGATIVE
+    )
+    cutmix_alpha: float = option(
+        0.0, "CutMix: paste a box of another image, with its area from Beta(alpha, alpha).", ANNOUNCED, NOT_NEGATIVE
+    )
+    mix_per_step: bool = option(False, "Draw one mixing weight per step, not one per image.", ANNOUNCED)
+    augment_repeats: int = option(1, "Repeated augmentation: copies of each example in a batch.", FIXED, BATCH)
     augment_on: str = option("auto", "Where to augment. auto: on GPUs, else the host.", FREE, choices=PLACES)

@@ -18,7 +18,7 @@ class DataRef:
     patterns: Patterns = ()
     dataset: str = ""
     split: str = ""
-    is_optional: bool = False  # Nobody asked for it, so it may be absent.
+    is_optional: bool = False  # It is only a default, so the data set may lack it.
 
     @property
     def is_tfds(self) -> bool:
@@ -36,7 +36,7 @@ def training_ref(flags: TrainFlags) -> DataRef:
 
 
 def validation_refs(flags: TrainFlags) -> dict[str, DataRef]:
-    """By the name in their tags; the main one has none."""
+    """The validation sets, by the name in their tags. The main one has the empty name."""
     refs = {}
     if flags.validation_file_pattern:
         refs[""] = DataRef("validation_file_pattern", "validation", flags.validation_file_pattern)
@@ -48,11 +48,11 @@ def validation_refs(flags: TrainFlags) -> dict[str, DataRef]:
 
 
 def retrieval_refs(flags: TrainFlags) -> dict[str, DataRef]:
-    """Their labels have nothing to do with the model's classes."""
+    """The query and index sets. Their labels are independent of the model's classes."""
     patterns = {"query": flags.query_file_pattern, "index": flags.index_file_pattern}
     if any(patterns.values()) and not all(patterns.values()):
         raise UsageError("Give --query_file_pattern and --index_file_pattern together. They may name the same records.")
-    return {role: DataRef(f"{role}_file_pattern", role, each) for role, each in patterns.items() if each}
+    return {name: DataRef(f"{name}_file_pattern", name, each) for name, each in patterns.items() if each}
 
 
 def scored_refs(flags: TrainFlags) -> list[DataRef]:

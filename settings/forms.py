@@ -1,4 +1,4 @@
-"""Values of flags that have a form of their own. A ValueError completes "--flag=value ..."."""
+"""Parses the flags that have a syntax of their own. A ValueError's text completes "--flag=value ..."."""
 
 import os
 import re
@@ -55,7 +55,7 @@ def check_regular_expression(text: str) -> None:
 def drop_shares(text: str) -> list[float]:
     drops = text.replace(" ", "").split(",")
     if not all(re.fullmatch(r"0?\.\d+", each) for each in drops) or drops != sorted(drops, key=float):
-        raise ValueError("must be rising shares of the run, such as 0.5,0.75")
+        raise ValueError("must be rising fractions of the run, such as 0.5,0.75")
     return list(map(float, drops))
 
 

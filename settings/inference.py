@@ -23,13 +23,15 @@ class ModelChoice(CommandSettings):
     init_from: str = option(
         "", "In place of a run: hf:OWNER/NAME, a folder of such files, or a weights file.", is_path=True
     )
-    ckpt_path: str = option("", "The name that DELF's exporters give to --init_from.", is_path=True)
+    ckpt_path: str = option("", "The same as --init_from, as DELF's exporters call it.", is_path=True)
     checkpoint: str = option(NEWEST, "Which of the run's checkpoints: newest, best, or a step.")
-    ema: bool | None = option(None, "Use the averaged weights. Default: only if they are what made `best` the best.")
+    ema: bool | None = option(
+        None, "Use the moving average of the weights. Default: only for `best`, if the average scored best."
+    )
     plugin: tuple[str, ...] = option(
         (), "A Python file that the model needs, or none. Default: the run's.", is_repeatable=True
     )
-    request: TrainRequest = dataclasses.field(default_factory=TrainRequest)  # Those flags of `train` that it takes.
+    request: TrainRequest = dataclasses.field(default_factory=TrainRequest)  # The flags of `train` it also takes.
 
     @property
     def origin(self) -> str:
@@ -37,7 +39,7 @@ class ModelChoice(CommandSettings):
 
     @property
     def overrides(self) -> Values:
-        """In place of what the weights suggest."""
+        """The typed flags that replace the settings that the weights suggest."""
         return {name: v for name, v in self.request.typed.items() if options_of(TrainFlags)[name].overrides_weights}
 
     def check(self) -> None:
@@ -80,7 +82,7 @@ class ExportSettings(ModelChoice):
     export_kind: str = option("", "Default: classifier, or local_and_global for DELF.", choices=EXPORT_KINDS)
     export_format: str = option("", "Default: by the path's suffix.", choices=("saved_model", "tflite"))
     overwrite: bool = option(False, "Replace an earlier export at that path.")
-    iou: float = option(1.0, "Local features: suppress boxes that overlap a better one more.", bound=_SHARE)
+    iou: float = option(1.0, "Local features: IoU threshold of non-maximum suppression.", bound=_SHARE)
     input_scales_list: str = option("", "Global: scales to build in, such as 0.7071,1,1.4142.", validate=parse_scales)
     multi_scale_pool_type: str = option("None", "Global: how to pool the scales.", choices=("None", "average", "sum"))
     normalize_global_descriptor: bool = option(False, "Global: L2-normalise, after any pooling.")

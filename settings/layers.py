@@ -26,7 +26,7 @@ class TrainRequest:
 
     @functools.cached_property
     def flags(self) -> TrainFlags:
-        """What the command line says by itself, before any run or weights are read."""
+        """The typed flags over the recipe, before any stored run or weights are read."""
         return self.over_weights({}, {})
 
     @property
@@ -34,14 +34,20 @@ class TrainRequest:
         return names_real_data(self.flags) or self.flags.fake_data
 
     def over_weights(self, suggested: Values, required: Values) -> TrainFlags:
-        """Pretrained weights suggest some settings, which yield to all else, and require others."""
+        """The flags of a new run.
+
+        What the weights suggest has the lowest priority; what they require beats a recipe.
+        """
         _refuse_overriding(self.typed, required)
         debugs = self.typed.get("debug", self.from_recipe.get("debug"))
         debug = {name: each.debug for name, each in _OPTIONS.items() if debugs and each.debug is not None}
         return _stack(suggested, self.from_recipe, debug, required, self.typed)
 
     def over_run(self, recorded: Values, recorded_recipe: Values) -> TrainFlags:
-        """A recipe repeated unchanged says nothing new; where it was edited, it counts as typed."""
+        """The flags of a resumed run.
+
+        Only those lines of a recipe that were edited since override the stored settings.
+        """
         inherited = {name: value for name, value in recorded.items() if _OPTIONS[name].on_resume is not FORGOTTEN}
         edited = {
             name: value
@@ -58,13 +64,13 @@ def _stack(*layers: Values) -> TrainFlags:
         displaced = {other for name in layer for other in (_OPTIONS[name].excludes, *_OPTIONS[name].displaces)}
         if layer.get("dataset") and values.get("train_file_pattern"):
             displaced.add("validation_file_pattern")  # It belongs to the records that the data set replaces.
-        options = {name: _added_up(name, values, layer) for name, each in _OPTIONS.items() if each.options_for}
+        options = {name: _merged_options(name, values, layer) for name, each in _OPTIONS.items() if each.options_for}
         values = {name: value for name, value in values.items() if name not in displaced} | dict(layer) | options
     return TrainFlags(**values)
 
 
-def _added_up(name: str, below: Values, layer: Values) -> str:
-    """Options add up from layer to layer, for as long as their backbone or task stays in its family."""
+def _merged_options(name: str, below: Values, layer: Values) -> str:
+    """Merges a layer's name=value options into those below, unless it picks another task or family of backbones."""
     owner = _OPTIONS[_OPTIONS[name].options_for]
     before = below.get(owner.name, owner.default)
     kept = below.get(name, "") if _family(layer.get(owner.name, before)) == _family(before) else ""

@@ -36,7 +36,7 @@ class ModelFlags:
     )
     task: str = option("delf", "delf for retrieval features, classify, or a plugin's.", from_weights=True)
     backbone: str = option(
-        "resnet50", "resnet18 to resnet152, resnet_tiny, convnet, mlp, vit_s16 and kin, garden:NAME."
+        "resnet50", "resnet18 to resnet152, resnet_tiny, convnet, mlp, a ViT such as vit_s16, garden:NAME."
     )
     backbone_options: str = option(
         "",
@@ -80,7 +80,7 @@ class ClassifierFlags:
         "softmax", "A classifier's loss.", choices=("softmax", "sigmoid"), from_weights=True, overrides_weights=True
     )
     zero_head: bool = option(False, "Start a classifier's last kernel at zero.")
-    head_bias: float = option(0.0, "Where a classifier's last bias starts.", FIXED, _FINITE)
+    head_bias: float = option(0.0, "Initial value of a classifier's last bias.", FIXED, _FINITE)
     dropout_rate: float = option(0.0, "Dropout before a classifier's last layer.", ANNOUNCED, FRACTION)
 
 
@@ -121,7 +121,7 @@ class DelfFlags:
         2048, "Width of the global descriptor.", FIXED, WIDTH, from_weights=True, overrides_weights=True, needs=_DELG
     )
     delg_whitening_init: str = option(
-        "glorot_uniform", "The whitening's start.", choices=("glorot_uniform", "orthogonal"), needs=_DELG
+        "glorot_uniform", "Initialiser of the whitening.", choices=("glorot_uniform", "orthogonal"), needs=_DELG
     )
     delg_scale_factor_init: float = option(
         45.25, "Scale of the cosine logits.", FIXED, POSITIVE, from_weights=True, needs=_DELG

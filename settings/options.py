@@ -40,7 +40,7 @@ POSITIVE = Bound("above 0", lambda value: value > 0)
 NOT_NEGATIVE = Bound("0 or more", lambda value: value >= 0)
 FRACTION = Bound("at least 0 and below 1", lambda value: 0 <= value < 1)
 SEED = up_to(2**31 - 1, least=0)
-# Far above real use. Beyond them a run would exhaust the memory or the integers rather than say what is wrong.
+# Limits far above real use. Larger values would exhaust the memory or overflow an integer, with no clear message.
 BATCH, CLASSES, DEVICES, IMAGE_SIDE, WIDTH = map(up_to, (2**20, 20_000_000, 256, 8192, 65_536))
 STEPS, STEPS_OR_NONE = up_to(2**31 - 1), up_to(2**31 - 1, least=0)
 
@@ -57,17 +57,18 @@ class Option:
     is_required: bool = False
 
     # The rest concern flags of `train`.
-    excludes: str = ""  # Its alternative: refused beside it, and dropped from a recipe or run below it.
-    displaces: tuple[str, ...] = ()  # Further flags that it drops from there.
-    options_for: str = ""  # It holds name=value pairs for what that flag names, and they add up.
-    needs: tuple[str, Any] | None = None  # It has an effect only while that flag has that value.
-    debug: Any = None  # What --debug makes it in a new run.
+    # An alternative flag. Giving both is refused, and this one replaces it in a recipe or a stored run.
+    excludes: str = ""
+    displaces: tuple[str, ...] = ()  # Further flags that it removes from a recipe or a stored run.
+    options_for: str = ""  # For name=value options: the flag that names the backbone or task they go to.
+    needs: tuple[str, Any] | None = None  # A flag and a value, without which this one has no effect.
+    debug: Any = None  # Its value under --debug, in a new run.
     anchor: Callable[[Any], Any] | None = None  # Makes its paths work from any working directory.
-    per_host: bool = False  # Workers may differ in it, as they may in any path.
-    from_weights: bool = False  # A run passes it on to whatever starts from its weights.
-    overrides_weights: bool = False  # `predict` and its kin take it beside --init_from.
+    per_host: bool = False  # It may differ between workers, as any path may.
+    from_weights: bool = False  # With --init_from=RUN, that run's value becomes its default.
+    overrides_weights: bool = False  # `predict`, `eval`, `export`, `index` and `match` take it with --init_from.
     in_eval: bool = False  # `eval` takes it, to describe its data.
-    names_scored_set: bool = False  # `eval` takes it, in place of all the sets that the run was scored on.
+    names_scored_set: bool = False  # `eval` takes it, and then ignores the sets that the run was scored on.
 
     # `options_of` fills these in.
     name: str = ""

@@ -44,8 +44,8 @@ def read_recipe(name: str, parse_flag: Callable[[str], Values]) -> dict[str, Any
             try:
                 for flag, value in parse_flag(_as_flag(line)).items():
                     values[flag] = values.get(flag, ()) + value if options_of(TrainFlags)[flag].is_repeatable else value
-            except UsageError as fault:
-                raise UsageError(f"{path}, line {number}: {fault}") from None
+            except UsageError as error:
+                raise UsageError(f"{path}, line {number}: {error}") from None
     if not values:
         raise UsageError(f"The recipe {path} holds no flags. Write one --name=value a line.")
     return values

@@ -34,7 +34,7 @@ def preprocessing_strings(flags: TrainFlags) -> Values:
 
     def filled(text: str) -> str:
         text = text.replace("{value_range}", flags.value_range)
-        # The nudge keeps 224 / (224 / 256) from being rounded down to 255.
+        # The epsilon keeps 224 / (224 / 256) from being rounded down to 255.
         return _SIZE_PLACEHOLDER.sub(lambda match: str(int(flags.image_size / float(match[1] or 1) + 1e-6)), text)
 
     return {"pp_train": filled(pp_train), "pp_eval": filled(pp_eval)}
@@ -70,18 +70,18 @@ def micro_batch_size(flags: TrainFlags, typed: Collection[str], devices: int) ->
     wanted = flags.micro_batch_size or share
     fitting = _largest_divisor(share, wanted)
     if fitting != wanted:
-        misfit = f"does not divide a device's share of {share} (batch {batch} on {counted(devices, 'device')})"
+        problem = f"does not divide a device's share of {share} (batch {batch} on {counted(devices, 'device')})"
         if "micro_batch_size" in typed:
-            raise UsageError(f"--micro_batch_size={wanted} {misfit}. Use {fitting}, or leave the flag out.")
+            raise UsageError(f"--micro_batch_size={wanted} {problem}. Use {fitting}, or leave the flag out.")
         notice(
-            f"the micro-batch size {wanted} {misfit}, so it falls to {fitting}. The examples and their order stay "
+            f"the micro-batch size {wanted} {problem}, so it falls to {fitting}. The examples and their order stay "
             "the same; BatchNorm statistics, dropout and mixing are per micro-batch, so the steps will differ."
         )
     return fitting
 
 
 def backbone_lr_scale(flags: TrainFlags, request: TrainRequest, largest_rate: float) -> float:
-    """A recipe's learning rate suits its own weights, and could wreck those that the user has put in their place."""
+    """A recipe's learning rate suits its own pretrained weights, and may be too high for those that replace them."""
     is_chosen = "initial_lr" in request.typed or "backbone_lr_scale" in {**request.typed, **request.from_recipe}
     is_swapped = request.from_recipe.get("init_from") not in (None, flags.init_from)
     if is_chosen or not is_swapped or flags.optimizer != "adamw" or flags.initial_lr <= largest_rate:

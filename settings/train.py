@@ -47,21 +47,19 @@ class OptimizerFlags:
     lr_schedule: str = option("linear", "How the learning rate falls.", ANNOUNCED, choices=SCHEDULES)
     lr_drops: str = option(
         "0.33,0.67,0.89",
-        "Shares of the run where `step` divides the learning rate by ten.",
+        "Fractions of the run at which `step` divides the learning rate by ten.",
         ANNOUNCED,
         validate=forms.drop_shares,
         needs=("lr_schedule", "step"),
     )
-    backbone_lr_scale: float = option(
-        1.0, "The backbone's learning rate over that of the heads.", ANNOUNCED, NOT_NEGATIVE
-    )
+    backbone_lr_scale: float = option(1.0, "Multiplies the learning rate for the backbone.", ANNOUNCED, NOT_NEGATIVE)
     warmup_steps: int = option(0, "Steps over which the learning rate rises from zero.", ANNOUNCED, STEPS_OR_NONE)
     weight_decay: float = option(
-        0.0, "L2 for SGD and LARS; times the learning rate for the others.", ANNOUNCED, NOT_NEGATIVE
+        0.0, "An L2 penalty for SGD and LARS; decoupled for AdamW and LAMB.", ANNOUNCED, NOT_NEGATIVE
     )
     weight_decay_mask: str = option(
         "(kernel|cosine_weights)$",
-        "Regular expression for what decays.",
+        "Regular expression for the weights that decay.",
         ANNOUNCED,
         validate=forms.check_regular_expression,
     )
@@ -103,7 +101,7 @@ class HardwareFlags:
     micro_batch_size: int = option(
         0, "Examples per forward pass, for gradient accumulation. Default: a device's share.", ANNOUNCED, BATCH
     )
-    precision: str = option("float32", "What the layers compute in.", ANNOUNCED, choices=PRECISIONS)
+    precision: str = option("float32", "Full or mixed precision.", ANNOUNCED, choices=PRECISIONS)
     jit_compile: bool | None = option(None, "Compile forward and backward with XLA. Default: on GPUs.", FREE)
     deterministic: bool = option(False, "On GPUs, use only bit-exact kernels and no TF32.", ANNOUNCED)
 
