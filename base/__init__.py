@@ -1,1 +1,1 @@
-"""What several packages need. It imports none of them."""
+"""Utilities that several packages share. They import none of those packages."""

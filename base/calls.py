@@ -17,7 +17,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def call_checked(function: Callable[..., Any], name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    """Any misfit, and any `require` of the function's that fails, is a ValueError that shows the right form."""
+    """Calls `function`. Wrong arguments, or a failed `require` in it, raise a ValueError that shows its signature."""
     signature = inspect.signature(function, eval_str=True)
     try:
         for parameter, value in signature.bind(*arguments, **keywords).arguments.items():
@@ -38,7 +38,7 @@ def _check_type(parameter: inspect.Parameter, given: Any) -> None:
     kind = parameter.annotation
     for value in given if parameter.kind is parameter.VAR_POSITIONAL else [given]:
         if not _fits(value, kind):
-            raise ValueError(f"{parameter.name} must be {_wording(kind)}, not {value!r}")
+            raise ValueError(f"{parameter.name} must be {_describe_type(kind)}, not {value!r}")
 
 
 def _fits(value: Any, kind: Any) -> bool:
@@ -49,13 +49,13 @@ def _fits(value: Any, kind: Any) -> bool:
         return isinstance(value, list | tuple) and all(_fits(each, inner[0]) for each in value)
     if kind in (int, float):
         return type(value) in (int, kind) and abs(value) < 2**31 and math.isfinite(value)
-    return kind not in _WORDS or type(value) is kind  # A plugin's other annotations are its own affair.
+    return kind not in _WORDS or type(value) is kind  # Any other annotation of a plugin's is not checked.
 
 
-def _wording(kind: Any) -> str:
+def _describe_type(kind: Any) -> str:
     if typing.get_origin(kind) is Sequence:
-        return f"a list in brackets, each {_wording(typing.get_args(kind)[0])}"
-    return _WORDS.get(kind) or " or ".join(map(_wording, typing.get_args(kind)))
+        return f"a list in brackets, each {_describe_type(typing.get_args(kind)[0])}"
+    return _WORDS.get(kind) or " or ".join(map(_describe_type, typing.get_args(kind)))
 
 
 def read_call(text: str, allows_words: bool = False) -> tuple[str, list[Any], dict[str, Any]]:

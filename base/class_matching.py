@@ -27,14 +27,14 @@ def is_unnamed(names: Sequence[str]) -> bool:
 
 @functools.cache
 def wordnet_ids() -> list[str]:
-    """Of ImageNet's thousand classes, in their usual order."""
+    """The WordNet ids of ImageNet's thousand classes, in their usual order."""
     package = importlib.util.find_spec("tensorflow_datasets")  # Importing it would take seconds.
     assert package and package.origin
     return (Path(package.origin).parent / "datasets/imagenet2012/labels.txt").read_text().split()
 
 
 def _aliases(known: Sequence[str]) -> dict[str, int]:
-    """A name that two classes share, as ImageNet's `crane`, names neither."""
+    """The class number for each accepted name. Ambiguous names, such as ImageNet's `crane`, are left out."""
     pairs = list(enumerate(map(_plain_spaces, known)))
     if len(known) == 1000 and (is_unnamed(known) or (known[0].startswith("tench") and "tissue" in known[-1])):
         pairs += enumerate(wordnet_ids())

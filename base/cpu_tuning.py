@@ -1,7 +1,7 @@
-"""Tells layers that they are being traced for training on a CPU, where other forms of the same function are faster.
+"""Tells layers that they are being traced for training on a CPU, where they may use faster equivalent kernels.
 
-Validation, exports, accelerators and XLA keep the plain forms. Layers choose by shape alone, never by timing, since
-the forms round differently and a resumed run must choose alike.
+Validation, exports, accelerators and XLA keep the standard kernels. Layers choose by shape alone, never by timing,
+since the kernels round differently and a resumed run must make the same choice.
 """
 
 import contextlib

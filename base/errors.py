@@ -1,4 +1,4 @@
-"""Failures that the user can mend. `main` prints their message, never a traceback."""
+"""Errors that the user can fix. `main` prints their message, never a traceback."""
 
 import contextlib
 import difflib
@@ -8,7 +8,7 @@ _FILE_SYSTEM_ERRORS = ("AbortedError", "PermissionDeniedError", "Unauthenticated
 
 
 class UserError(Exception):
-    """Says what is wrong, where, and how to mend it."""
+    """Says what is wrong, where, and how to fix it."""
 
     exit_status = 1
 
@@ -30,7 +30,7 @@ def listing(items: Sequence[str], most: int = 20, total: int = 0) -> str:
 
 
 def raise_together(problems: Sequence[str], heading: str) -> None:
-    """One fault for all the problems, if there are any, so that the user need not meet them one run at a time."""
+    """Raises one error that lists all the problems, if there are any, so that the user sees them in one run."""
     distinct = list(dict.fromkeys(problems))
     if distinct:
         raise UserError(distinct[0] if len(distinct) == 1 else f"{heading}:{listing(distinct)}")
@@ -55,7 +55,7 @@ def reason(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def explaining_system_errors() -> Iterator[None]:
-    """For what can befall any line: no memory, a full disk, an outage. Closer guards give better remedies."""
+    """Turns a lack of memory, a full disk or an outage into a UserError. Inner handlers give more specific advice."""
     try:
         yield
     except BrokenPipeError:

@@ -1,4 +1,4 @@
-"""Runs work that waits for files, or that frees the interpreter as decoders do, on several threads."""
+"""Runs work on several threads. It suits work that waits for files or releases the GIL, as decoders do."""
 
 import collections
 import concurrent.futures
@@ -19,7 +19,10 @@ def usable_cores() -> int:
 def in_threads(
     work: Callable[[Item], Outcome], items: Iterable[Item], threads: int = 0, abandoned: threading.Event | None = None
 ) -> Iterator[Outcome]:
-    """The outcomes in order, with only a few in memory. A failure or signal sets `abandoned` for long work to see."""
+    """Yields the results in order, with only a few in memory.
+
+    An error or signal sets `abandoned`, so that long work can stop early.
+    """
     threads = threads or usable_cores()
     pool = concurrent.futures.ThreadPoolExecutor(threads)
     under_way: collections.deque[concurrent.futures.Future[Outcome]] = collections.deque()

@@ -1,8 +1,10 @@
-"""All randomness of a run: a pure function of the run's seed, a position in the run and a purpose.
+"""All randomness of a run: a pure function of the run's seed, a position in the run and a stream name.
+
+The stream name is the argument `purpose`.
 
 Everything derives from Philox integers, because TensorFlow's stateless floats differ between graph mode
-and XLA while its integers agree. The order of the data rests on this module: changing a number that it
-returns changes how every stored run goes on.
+and XLA while its integers agree. The order of the data depends on this module: changing a number that it
+returns changes how every stored run resumes.
 """
 
 import math
@@ -23,7 +25,7 @@ def seeds_at(run_seed: int, positions: tf.Tensor | int) -> tf.Tensor:
 
 
 def integers(seed: tf.Tensor, purpose: str, shape: Sequence[int] | tf.Tensor) -> tf.Tensor:
-    """Uniform uint32 values. Draws from one seed for different purposes are independent."""
+    """Uniform uint32 values. Draws from one seed under different stream names are independent."""
     key = tf.stack([seed[0], _key_of(purpose)])
     # Philox counts up in the counter's low half, so the position goes in the high half.
     counter = tf.stack([tf.zeros([2], tf.int32), seed[1:]])
@@ -66,14 +68,14 @@ def _to_floats(words: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.bitwise.bitwise_and(tf.bitcast(words, tf.int32), 2**24 - 1), tf.float32) * 2.0**-24
 
 
-def _philox(seeds: tf.Tensor, purpose_key: int, blocks: int | tf.Tensor) -> tf.Tensor:
+def _philox(seeds: tf.Tensor, stream_key: int, blocks: int | tf.Tensor) -> tf.Tensor:
     """Philox 4x32 (Salmon et al., 2011) as `[seeds, blocks, 4]`. TensorFlow's own op takes only one seed."""
     run_key, low, high = tf.split(tf.bitcast(seeds, tf.uint32), 3, axis=1)
     numbers = tf.cast(tf.range(blocks), tf.uint32)[tf.newaxis]
     a, b, c, d = numbers, tf.zeros_like(numbers), low, high
     for number in range(_PHILOX_ROUNDS):
         first_key = run_key + tf.constant(number * _PHILOX_KEY_STEPS[0] % 2**32, tf.uint32)
-        second_key = tf.constant((purpose_key + number * _PHILOX_KEY_STEPS[1]) % 2**32, tf.uint32)
+        second_key = tf.constant((stream_key + number * _PHILOX_KEY_STEPS[1]) % 2**32, tf.uint32)
         (a_high, a_low), (c_high, c_low) = map(_wide_product, (a, c), _PHILOX_MULTIPLIERS)
         a, b, c, d = c_high ^ b ^ first_key, c_low, a_high ^ d ^ second_key, a_low
     return tf.stack([a, b, c, d], axis=-1)

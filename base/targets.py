@@ -1,4 +1,4 @@
-"""What a model should say for each example of a batch."""
+"""The target classes of each example of a batch, with their weights."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Targets(NamedTuple):
         return cls(classes, present / tf.reduce_sum(present, axis=1, keepdims=True))
 
     def strongest(self) -> "Targets":
-        """The class with the most weight alone."""
+        """Keeps only the class with the largest weight for each example."""
         if self.classes.shape[1] == 1:
             return self
         return Targets.of(tf.gather(self.classes, tf.argmax(self.weights, 1, tf.int32), batch_dims=1))

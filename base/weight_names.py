@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 BACKBONE = "backbone/"
-OUR_MARK = "written_by_evenstep"  # An empty object in our checkpoints: it adds no key to the DELF trainer's.
-_WHITENING = "backbone/embedding_layer/"  # A head, which only lies there because the DELF trainer put it there.
+OUR_MARK = "written_by_evenstep"  # An empty object that marks our checkpoints without adding a tensor to them.
+_WHITENING = "backbone/embedding_layer/"  # It is a head, though the DELF trainer stores it under the backbone.
 
 
 def named_weights(model: Any) -> dict[str, tf.Variable]:

@@ -7,5 +7,5 @@ from ..workflows.evaluation import evaluate
 
 def run(settings: EvalSettings) -> None:
     evaluation = evaluate(settings)
-    print_json(evaluation.scores)  # First, so that a folder that cannot be written to costs no score.
+    print_json(evaluation.scores)  # First, so that the scores are printed even if the tables cannot be written.
     evaluation.save_class_tables(settings)

@@ -45,8 +45,8 @@ class Extractor:
     ) -> Outputs:
         """DELF's outputs, with `global_descriptors` for every scale, and the `threshold` that was applied.
 
-        Attention has no fixed scale, and DELF's usual thresholds lie far above that of most models. One that no cell
-        reaches gives way to the median, so that there are always features.
+        Attention has no fixed scale, and DELF's usual thresholds lie far above that of most models. If no cell reaches
+        the threshold, the median replaces it, so that there are always features.
         """
         _ = self.stride  # It fails, with the reason, for a backbone without local features.
         cells = self._all_cells(self._normalise(image[tf.newaxis]), scales)
@@ -72,7 +72,7 @@ class Extractor:
         return round((_PROBE_SIDES[1] - _PROBE_SIDES[0]) / (large.shape[1] - small.shape[1]))
 
     def _shapes(self, side: int | None) -> Any:
-        # A function of its own: once traced for any size, the shared one would answer with that trace.
+        # A fixed size needs a new tf.function: the shared one would reuse its trace for unknown sizes.
         traced = self._traced if side is None else tf.function(self._traced.python_function, autograph=False)
         return traced.get_concrete_function(tf.TensorSpec([1, side, side, self._channels])).structured_outputs
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 _TRIALS = 1000
-_MOST_STRETCH = 4  # A map that squeezes one direction more than this is chance.
+_MOST_STRETCH = 4  # A map that squeezes one direction more than this is a false match.
 _DRAWN_SIDE, _DRAWN_MATCHES = 700, 200
 
 
@@ -15,7 +15,7 @@ _DRAWN_SIDE, _DRAWN_MATCHES = 700, 200
 class LocalFeatures:
     points: np.ndarray  # x and y, in pixels of the photo.
     descriptors: np.ndarray  # Of unit length.
-    spacing: float  # Of the grid that they were taken from, which is how precise the points are.
+    spacing: float  # Pixels between neighbouring cells of the feature map, which is the points' precision.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -41,7 +41,10 @@ def score_by_label(queries: Described, index: Described) -> dict[str, float]:
 
 
 def _rankings_without(owns: Sequence[list[int]], queries: np.ndarray, index: np.ndarray) -> list[np.ndarray]:
-    """Each query's best rows but its own. An image with many copies is searched apart, so the rest stay shallow."""
+    """Each query's best rows, without copies of itself.
+
+    A query with many copies is searched separately, so that the others need few extra results.
+    """
     groups = collections.defaultdict(list)
     for number, own in enumerate(owns):
         groups[own[0] if len(own) > DEPTH else None].append(number)

@@ -27,7 +27,7 @@ _DATA_ERRORS = (
 
 
 class BadRecords:
-    """Each record counts once, however often it comes round, and the count winds back with the checkpoint.
+    """Each record counts once, however often it is read. Resuming restores the checkpoint's count.
 
     Without a logdir, nothing is stored.
     """
@@ -62,7 +62,7 @@ class BadRecords:
 
     def _admit(self, feed: Feed, bad_record: Sequence[int]) -> str:
         problem = feed.explain(bad_record)
-        if problem is None:  # Masking it would make the run depend on luck.
+        if problem is None:  # A transient failure. Masking it would make the run irreproducible.
             raise UserError("A read failed, and then succeeded. Check the disk or network, and run the command again.")
         count = len(self._rows) + 1
         if count > self._limit:

@@ -81,7 +81,7 @@ class StepTimer:
         return steps * self._batch_size / elapsed
 
     def _take(self, batches: tf.distribute.DistributedIterator, count: int) -> float:
-        """Every host gets the same answer, and so goes on to take as many steps."""
+        """Returns the slowest host's seconds, so that all hosts choose the same number of steps next."""
         started = time.perf_counter()
         int(self._steps.run(batches, count, report_last=False).finite_steps)
         return int(self._cluster.exchange([round(1e6 * (time.perf_counter() - started))]).max()) / 1e6

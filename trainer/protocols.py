@@ -81,7 +81,7 @@ OnBadRecords = Callable[[Feed, np.ndarray], None]
 
 
 class Scorer(Protocol):
-    """Scores that are no means over examples, such as those of retrieval."""
+    """Scores that are not averages over examples, such as those of retrieval."""
 
     @property
     def steps(self) -> int: ...
@@ -90,7 +90,7 @@ class Scorer(Protocol):
 
 
 def take_bad_records(batch: Batch, strategy: tf.distribute.Strategy) -> tuple[Batch, tf.Tensor]:
-    """Parts what the devices need of a distributed batch from this host's `bad_records`."""
+    """Splits a distributed batch into what the devices need and this host's `bad_records`."""
     if "bad_records" not in batch:
         return batch, tf.zeros([0, 1], tf.int32)
     rows = tf.concat(strategy.experimental_local_results(batch["bad_records"]), axis=0)

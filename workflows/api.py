@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def session() -> Iterator[None]:
-    """What `main` does around a command, but leaving the process as it was."""
+    """Loads TensorFlow and explains system errors as `main` does, and restores the process's state afterwards."""
     try:
         with borrowing_tensorflow(), explaining_system_errors():
             yield
@@ -76,7 +76,8 @@ def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
         from .model import open_model
         from .weight_sources import our_config
 
-        if not given and our_config(own["init_from"]):  # As a run, it has its plugins and a choice of checkpoints.
+        # Opened as a run, it has its plugins and a choice of checkpoints.
+        if not given and our_config(own["init_from"]):
             own["logdir"] = own.pop("init_from")
         return Model(open_model(ModelChoice.from_flags(own | {"request": TrainRequest(given)})))
 

@@ -1,4 +1,4 @@
-"""Reads all the data of a run, and finds its faults, classes and sizes."""
+"""Reads all the data of a run, and finds its errors, classes and sizes."""
 
 import dataclasses
 
@@ -26,7 +26,7 @@ from .plan import earlier_run, flags_and_weights
 @dataclasses.dataclass(frozen=True)
 class Checked:
     sections: list[list[str]]  # Lines that describe the data.
-    faults: list[str]
+    errors: list[str]
     remedies: list[str]
     contact_sheet: str  # Its path, if one was drawn.
 
@@ -57,7 +57,7 @@ def check(settings: CheckSettings) -> Checked:
     data.classes.note_oddities(data.train)
     if sheet := settings.output if inspections["training"].kinds else "":
         _draw_samples(sheet, data, pp_train, flags)
-    return Checked(sections, findings.faults(data, inspections), list(findings.remedies(data, inspections)), sheet)
+    return Checked(sections, findings.errors(data, inspections), list(findings.remedies(data, inspections)), sheet)
 
 
 def _draw_samples(path: str, data: RunData, preprocessing: Preprocessing, flags: TrainFlags) -> None:

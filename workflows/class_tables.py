@@ -25,15 +25,15 @@ def write_class_tables(folder: str, labels: np.ndarray, predicted: np.ndarray, n
         )
     confusion: list[Sequence[Any]] = [("true label", "predicted label", "examples")]
     if len(names) > _MOST_COLUMNS:  # A matrix would be nearly all zeros, and too wide for a spreadsheet.
-        confusion += [(names[true], names[said], count) for (true, said), count in sorted(pairs.items())]
+        confusion += [(names[true], names[guess], count) for (true, guess), count in sorted(pairs.items())]
     else:
         confusion = [("true \\ predicted", *names)]
-        confusion += [(name, *(pairs[true, said] for said in range(len(names)))) for true, name in enumerate(names)]
+        confusion += [(name, *(pairs[true, guess] for guess in range(len(names)))) for true, name in enumerate(names)]
     return [_write(folder, "per_class.csv", per_class), _write(folder, "confusion.csv", confusion)]
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts so as a formula."""
+    """A spreadsheet would run a cell that starts with one of these characters as a formula."""
     return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 

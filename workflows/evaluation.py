@@ -58,12 +58,15 @@ def evaluate(settings: EvalSettings) -> Evaluation:
 def scored_feeds(
     data: OpenedData, preprocessing: Preprocessing, batch_size: int, masks_bad_records: bool, limit: int = 0
 ) -> tuple[Feeds, Feeds]:
-    """For validation and for retrieval, each of at most `limit` examples. The index is whole, so scores compare."""
+    """The feeds for validation and for retrieval.
+
+    `limit` caps each set but the index, so that scores stay comparable.
+    """
 
     def feed(records: RecordSet, at_most: int) -> ValidationFeed:
         return ValidationFeed(records, preprocessing, at_most or len(records), batch_size, masks_bad_records)
 
-    retrieval = {role: feed(records, limit if role == "query" else 0) for role, records in data.retrieval.items()}
+    retrieval = {name: feed(records, limit if name == "query" else 0) for name, records in data.retrieval.items()}
     return {name: feed(records, limit) for name, records in data.validations.items()}, retrieval
 
 
@@ -78,7 +81,7 @@ class RetrievalScorer:
 
 
 def _data_flags(recorded: TrainFlags, given: Values) -> TrainFlags:
-    """The sets that are named, or else all that the run was scored on."""
+    """Flags for the sets that the user names or, without any, for all that the run was scored on."""
     options = options_of(TrainFlags)
     typed = {name: value for name, value in given.items() if not options[name].overrides_weights}
     if any(options[name].names_scored_set for name in typed):
@@ -97,7 +100,7 @@ def _data_flags(recorded: TrainFlags, given: Values) -> TrainFlags:
 def _score(
     cluster: Cluster, model: TrainedModel, data: OpenedData, max_bad_records: int, batch_size: int
 ) -> Evaluation:
-    """Each device's batch is the same on any number of them."""
+    """`batch_size` is per device, so the batches are the same for any number of devices."""
     feeds, for_retrieval = scored_feeds(data, model.preprocessing, batch_size * cluster.replicas, max_bad_records > 0)
     collector = Collector(cluster, feeds, model.task.validation_values)
     scorer = RetrievalScorer(cluster, model.task, for_retrieval)

@@ -53,7 +53,7 @@ class TrainedModel:
         return Extractor(self.task, self.backbone, self.normalise)
 
     def digest(self) -> str:
-        """Of what the model computes, wherever it came from."""
+        """A hash of the normalisation and the weights that the descriptors depend on."""
         digest = hashlib.sha256(self.preprocessing.value_range.round(4).tobytes())
         for name, weight in sorted(named_weights(self.task).items()):
             if has_own_descriptors(self.task) or is_in_backbone(name):  # Otherwise heads have no part in descriptors.
@@ -61,7 +61,7 @@ class TrainedModel:
         return digest.hexdigest()
 
     def save_as_run(self, logdir: str) -> None:
-        """Enough of a logdir for `open_model`."""
+        """Writes the checkpoint and config.json that `open_model` needs."""
         checkpoint_files.write(tf.train.Checkpoint(model=self.task), checkpoints.path_of(logdir, 1))
         write_config(logdir, RunConfig(self.settings, self.class_names, 0, "", {}, []))
 
@@ -73,8 +73,10 @@ def open_model(choice: ModelChoice, within: str = "") -> TrainedModel:
     task = build_task(settings, preprocessing.channels)
     loaded = load_weights(task, source, choice.origin, source.class_names)
     if (loaded.new or (loaded.unused and choice.overrides)) and (choice.logdir or source.num_classes):
-        misfits = ", ".join(loaded.new or loaded.unused)
-        raise UserError(f"The weights of {choice.origin} do not fit its model in {misfits}. Check them and the flags.")
+        mismatches = ", ".join(loaded.new or loaded.unused)
+        raise UserError(
+            f"The weights of {choice.origin} do not fit its model in {mismatches}. Check them and the flags."
+        )
     count = settings.num_classes if choice.logdir else source.num_classes
     names = [*source.class_names, *map(str, range(len(source.class_names), count))][:count]
     return TrainedModel(choice.origin, settings, names, task, find_backbone(settings), preprocessing)
@@ -92,7 +94,7 @@ def _of_run(choice: ModelChoice, folder: str) -> tuple[Pretrained, TrainSettings
 
 
 def _of_weights(choice: ModelChoice) -> tuple[Pretrained, TrainSettings]:
-    """Weights that name no task are taken for a classifier's, whose head they may lack."""
+    """Weights that name no task are loaded into a classifier, even if they have no head."""
     load_plugins(plugins := plugin_paths(choice.plugin))
     source = open_weights(choice.origin)
     note_assumptions(source, choice.overrides)

@@ -1,4 +1,4 @@
-"""Resolves a run's settings, and finds every fault that can be found before its model is built."""
+"""Resolves a run's settings, and finds every error that can be found before its model is built."""
 
 import dataclasses
 import os
@@ -75,10 +75,10 @@ def plan_run(
 
 
 def earlier_run(request: TrainRequest, trains: bool = True) -> RunConfig | None:
-    """The run in --logdir, if it binds this command."""
+    """The stored run in --logdir, if this command must follow its settings."""
     logdir, is_complete = request.flags.logdir, request.names_training_data
     if is_complete and not trains and "logdir" not in request.typed:
-        return None  # A recipe's own --logdir must not draw in whatever run lies there.
+        return None  # The --logdir comes from a recipe, so a run that is stored there is ignored.
     config = read_config(logdir) if logdir else None
     if config is None and not is_complete:
         no_run = f"{logdir} holds no run to resume. " if logdir else ""
@@ -90,7 +90,7 @@ def earlier_run(request: TrainRequest, trains: bool = True) -> RunConfig | None:
 def flags_and_weights(
     request: TrainRequest, earlier: RunConfig | None, is_under_way: bool
 ) -> tuple[TrainFlags, Pretrained | None]:
-    """Runs the plugins too. Once a run has a checkpoint, it has no more need of its starting weights."""
+    """Also runs the plugins. The pretrained weights are opened only if the run has no checkpoint yet."""
     flags, weights = given_flags(request, earlier), None
     if earlier and flags.plugin != plugin_paths(request.flags.plugin):
         refuse_untrusted(earlier.settings.plugin, flags.logdir, os.path.join(flags.logdir, FILE))
@@ -115,7 +115,7 @@ def given_flags(request: TrainRequest, earlier: RunConfig | None, weights: Pretr
     if earlier:
         flags = _over_run(request, earlier)
     elif weights:
-        # A normalisation that is only assumed yields to a typed flag, but not to a recipe, which is for other weights.
+        # A typed flag overrides an assumed normalisation. A recipe does not, as it was written for other weights.
         firm = weights.assumed.keys() & {"value_range"} - request.typed.keys()
         flags = request.over_weights(weights.suggested, {**weights.required, **{n: weights.assumed[n] for n in firm}})
     else:
@@ -131,7 +131,7 @@ def _over_run(request: TrainRequest, earlier: RunConfig) -> TrainFlags:
     recorded, recipe = dataclasses.asdict(earlier.settings), request.typed.get("recipe", "")
     if recorded["data_dir"] and not storage.is_folder(recorded["data_dir"]):
         recorded["data_dir"] = ""  # The run has moved to another machine, which has a default of its own.
-    # What a new release changes in one of our recipes is no edit of the user's, and leaves their run as it was.
+    # A built-in recipe that changed in a new release does not count as edited, so the run keeps its settings.
     is_upgrade = earlier.recipe_release != VERSION and recipe == earlier.settings.recipe and is_shipped(recipe)
     return request.over_run(recorded, request.from_recipe if is_upgrade else earlier.recipe_values)
 

@@ -17,17 +17,20 @@ from ..base.files import storage
 
 
 def refuse_untrusted(recorded: Collection[str], folder: str, config_path: str) -> None:
-    """For plugins that only a stored config.json names. `folder` is the logdir or index that holds it."""
+    """Checks the plugins that only a stored config.json names. `folder` is the logdir or index that holds it."""
     for path in recorded:
-        if doubt := _doubt(path, folder, config_path):
+        if why := _why_untrusted(path, folder, config_path):
             raise UserError(
-                f"{config_path} names the plugin {path}, which is not run, since {doubt}. Read it, and if you trust it "
+                f"{config_path} names the plugin {path}, which is not run, since {why}. Read it, and if you trust it "
                 f"add {shlex.quote(f'--plugin={path}')}. --plugin=none does without it."
             )
 
 
-def _doubt(path: str, folder: str, config_path: str) -> str:
-    """evenstep records plain absolute paths. Any other form could reach the folder wherever it was unpacked."""
+def _why_untrusted(path: str, folder: str, config_path: str) -> str:
+    """Why a plugin is not trusted, or "".
+
+    evenstep records plain absolute paths; any other form could point into the folder, wherever that was unpacked.
+    """
     if not os.path.isabs(path) or path != os.path.normpath(path) or Path(path).parts[1:2] in (("proc",), ("dev",)):
         return "its path depends on where the command runs"
     if any(
@@ -54,7 +57,7 @@ def load_plugins(paths: Sequence[str]) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class _NeighbourFinder:
-    """Lets a plugin import the modules beside it. It is asked last, so they hide nothing."""
+    """Lets a plugin import the modules beside it. It is the last finder, so they shadow no other module."""
 
     folder: str
 

@@ -18,7 +18,7 @@ from .plan import earlier_run, given_flags
 @dataclasses.dataclass(frozen=True)
 class Prepared:
     dataset: str
-    examples: dict[str, int]  # By split. A built-in set tells neither them nor its folder.
+    examples: dict[str, int]  # By split. Empty for a built-in set, as `folder` is.
     folder: str = ""
 
 

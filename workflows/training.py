@@ -33,7 +33,7 @@ from .training_summary import say_summary
 class TrainingResult:
     settings: TrainSettings
     step: int
-    metrics: Row  # The last that were logged.
+    metrics: Row  # The last line of metrics.jsonl.
     best: Record | None
 
 

@@ -1,4 +1,4 @@
-"""What a run says at its start."""
+"""The summary that a run prints at its start."""
 
 import os
 
@@ -20,7 +20,7 @@ def say_summary(
     sizes = [
         f"{len(records.labelled()):,} for {name or 'validation'}" for name, records in plan.data.validations.items()
     ]
-    sizes += [f"{len(records):,} {role} images" for role, records in plan.data.retrieval.items()]
+    sizes += [f"{len(records):,} {name} images" for name, records in plan.data.retrieval.items()]
     validation = ", ".join(sizes) or "no validation"
     classes = counted(settings.num_classes, "class", "classes")
     epochs = settings.max_iters * examples_per_step(settings) / examples

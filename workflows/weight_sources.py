@@ -1,4 +1,4 @@
-"""Opens whatever --init_from names, by its content, and the weights of a run."""
+"""Opens the weights of a run, or whatever --init_from names. A file's format is told from its content."""
 
 import os
 import shlex

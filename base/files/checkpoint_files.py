@@ -18,7 +18,7 @@ _NOT_LITERAL = re.compile(r"[*?[\\\ud800-\udfff]")  # Wildcards, and bytes that 
 
 
 def suffixes_of(prefix: str) -> list[str]:
-    """Sorted, so that the index, which makes a checkpoint count, comes last."""
+    """The suffixes of a checkpoint's files. `.index` sorts last, and its presence marks the checkpoint as complete."""
     folder, stem = os.path.split(prefix)
     matches = map(SUFFIX.search, storage.list_names(folder or "."))
     return [match[0] for match in matches if match and match.string == stem + match[0]]
@@ -30,7 +30,7 @@ def remove(prefix: str) -> None:
 
 
 def write(checkpoint: tf.train.Checkpoint, prefix: str) -> None:
-    """Under another name first, so that a failure leaves the files at `prefix` as they were."""
+    """Writes to a temporary folder first, so that a failure leaves the files at `prefix` as they were."""
     with storage.temporary_path(os.path.dirname(prefix)) as folder:
         storage.make_folder(folder)
         staged = checkpoint.write(os.path.join(folder, "ckpt"))
@@ -51,7 +51,7 @@ def require_writable_name(folder: str, flag: str) -> None:
 def literal(prefix: str) -> contextlib.AbstractContextManager[str]:
     """A prefix of the same checkpoint that TensorFlow takes literally."""
     if _NOT_LITERAL.search(prefix):
-        return _stand_in(prefix, links=storage.is_local(prefix))
+        return _under_plain_name(prefix, links=storage.is_local(prefix))
     return contextlib.nullcontext(prefix)
 
 
@@ -65,14 +65,14 @@ def find_damage(prefix: str) -> str | None:
     """What is provably wrong with a checkpoint.
 
     TensorFlow's reader reports an outage and corruption alike, so a failure counts only if it repeats on a complete
-    private copy. If no such copy can be made, nothing is known, and that is a fault.
+    private copy. If no such copy can be made, the checkpoint's state is unknown, and a UserError is raised.
     """
     remedy = f"It may well be sound. Check your access to it and the room in {tempfile.gettempdir()}, and try again."
     with storage.failing_as(f"Cannot read {prefix} now", remedy):
         with contextlib.suppress(*READER_ERRORS):
             _read_all(prefix)
             return None
-        with _stand_in(prefix, links=False) as copy:
+        with _under_plain_name(prefix, links=False) as copy:
             try:
                 _read_all(copy)
             except READER_ERRORS as error:
@@ -88,7 +88,7 @@ def _read_all(prefix: str) -> None:
 
 
 @contextlib.contextmanager
-def _stand_in(prefix: str, links: bool) -> Iterator[str]:
+def _under_plain_name(prefix: str, links: bool) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         for suffix in suffixes_of(prefix):
             if links:

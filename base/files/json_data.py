@@ -14,7 +14,7 @@ def to_json(value: Any) -> str:
 
 
 def from_json(kind: type[Stored], document: Any) -> Stored:
-    """A dataclass from an object that has its fields. Any misfit is a ValueError."""
+    """A dataclass from an object that has its fields. A missing field or a wrong type is a ValueError."""
     if not isinstance(document, dict):
         raise ValueError("it is no JSON object")
     return kind(**{name: field(document, name, hint) for name, hint in typing.get_type_hints(kind).items()})

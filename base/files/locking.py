@@ -1,7 +1,7 @@
-"""Keeps a second process out of a folder, in a way that a dead process cannot keep up.
+"""Locks a folder for one writer. The lock of a process that has died does not block others.
 
-The kernel's lock settles it among the processes of one host. On cluster file systems it may reach no further, and a
-bucket has none, so the holder also shows that it lives by rewriting a lease file.
+The kernel's lock excludes other processes on the same host. On cluster file systems it may not reach other hosts, and a
+bucket has no locks, so the holder also rewrites a lease file regularly, as a heartbeat.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _LEASE = re.compile(r"(?P<holder>process (?P<pid>\d+) on (?P<host>.*))\n(?P<toke
 
 @contextlib.contextmanager
 def locked(folder: str, *, wait: bool = False, prefix: str = "") -> Iterator["Lease"]:
-    """Holds `folder`, which must exist, or with `prefix` one name in it. With `wait`, queues instead of failing."""
+    """Locks an existing folder or, with `prefix`, one name in it. With `wait`, it waits instead of failing."""
     lease = Lease(os.path.join(folder, prefix + LEASE_NAME), os.path.join(folder, prefix.removeprefix(".")))
     with _kernel_lock(os.path.join(folder, prefix + LOCK_NAME), wait, lease) as excludes_this_host:
         while not lease.take(excludes_this_host):
@@ -39,7 +39,7 @@ def locked(folder: str, *, wait: bool = False, prefix: str = "") -> Iterator["Le
 
 @contextlib.contextmanager
 def _kernel_lock(path: str, wait: bool, lease: "Lease") -> Iterator[bool]:
-    """False where the file system has no such locks. A file that was there before is neither written nor removed."""
+    """Yields False if the file system has no locks. A lock file that already existed is left as it is."""
     if not storage.is_local(path):
         yield False
         return
@@ -101,7 +101,7 @@ class Lease:
     def confirm(self) -> None:
         """To be called before writing: a process that was suspended for long may have been taken for dead."""
         with storage.failing_as(f"Cannot read {self._path}", "Check your access to it, and run the command again."):
-            if self._read() is None:  # Someone tidied it away.
+            if self._read() is None:  # The lease file was deleted.
                 self._renew()
             if not self._is_ours():
                 raise self.in_use()
@@ -147,6 +147,6 @@ def _died_here(lease: str | None) -> bool:
         os.kill(int(held["pid"]), 0)
     except ProcessLookupError:
         return True
-    except (OSError, OverflowError):  # It is another user's.
+    except (OSError, OverflowError):  # The process is another user's.
         pass
     return False

@@ -69,7 +69,7 @@ def make_folder(path: str) -> None:
 
 @contextlib.contextmanager
 def folder_unless_unused(path: str) -> Iterator[None]:
-    """Makes the folder. If it is new and is left empty, it goes again."""
+    """Makes the folder, and removes it afterwards if it was new and is still empty."""
     is_new = not exists(path)
     make_folder(path)
     try:
@@ -103,7 +103,7 @@ def remove(path: str) -> None:
 
 
 def discard(path: str) -> None:
-    """Like `remove`, for leftovers, which are no reason to fail."""
+    """Like `remove`, but ignores errors. For temporary files."""
     with contextlib.suppress(*FILE_ERRORS):
         remove(path)
 
@@ -119,7 +119,7 @@ def temporary_path(folder: str) -> Iterator[str]:
 
 
 def discard_temporaries(folder: str) -> None:
-    """Those that a killed process left. The caller must hold the folder's lock."""
+    """Removes the temporary files that a killed process left. The caller must hold the folder's lock."""
     for name in filter(TEMPORARY_NAME.fullmatch, list_names(folder)):
         discard(os.path.join(folder, name))
 
@@ -141,10 +141,10 @@ def flush_to_disk(path: str) -> None:
 
 
 def check_output(path: str, flag: str, marks: tuple[bytes, ...]) -> None:
-    """Refuses to replace a file unless it starts as our own files of its kind do, with one of `marks`."""
+    """Refuses to replace a file unless its first bytes hold one of `marks`, which show that evenstep wrote it."""
     with _writing_output(path, flag):
         if exists(path) and (head := read_bytes(path, _HEAD_BYTES)) and not any(mark in head for mark in marks):
-            raise UserError(f"{path} exists and does not bear evenstep's mark, so it stays. Choose another --{flag}.")
+            raise UserError(f"{path} exists and is not marked as evenstep's, so it stays. Choose another --{flag}.")
 
 
 def write_output(path: str, content: bytes, flag: str, marks: tuple[bytes, ...]) -> None:
@@ -160,14 +160,14 @@ def _writing_output(path: str, flag: str) -> contextlib.AbstractContextManager[N
 
 
 def cache_folder(name: str) -> str:
-    """Where to keep things that can be made again."""
+    """The path of a folder in evenstep's cache."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(os.environ.get("EVENSTEP_CACHE_DIR") or os.path.join(home, "evenstep"), name)
 
 
 @contextlib.contextmanager
 def failing_as(what: str, remedy: str) -> Iterator[None]:
-    """Turns a file system's error into a fault."""
+    """Turns a file system's error into a UserError."""
     try:
         yield
     except FILE_ERRORS as error:

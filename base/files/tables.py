@@ -36,7 +36,7 @@ class Table:
             raise UserError(f"{self.path} is not {self._encoding} text. To read it, {self._remedy}.") from None
 
     def rows(self, separator: str) -> Iterator[Row]:
-        """All but the blank ones."""
+        """The rows that are not blank."""
         line, reader = 1, csv.reader(self.lines(), delimiter=separator, skipinitialspace=True)
         try:
             for raw in reader:
@@ -61,7 +61,7 @@ class Table:
                 )
 
     def note_rows(self, what: str, rows: Sequence[Row]) -> None:
-        """Shows the first few, and gives the lines of all."""
+        """Prints a notice with the first few rows and the line numbers of all."""
         shown = [f"line {row.line}: {', '.join(row.cells)[:100]}" for row in rows[:_ROWS_SHOWN]]
         if rest := [row.line for row in rows[_ROWS_SHOWN:]]:
             shown.append(f"and at {_ranges(rest)}")

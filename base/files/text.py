@@ -36,7 +36,7 @@ def find_encoding(file: BinaryIO, path: str, remedy: str = SAVE_AS_UTF8) -> str:
     matches = charset_normalizer.from_bytes(
         _excerpt(file), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    # It files readings of equal hash under one match, and `é` in Windows-1252 can hash as UTF-16 does.
+    # The library groups decodings of equal hash as submatches, which can hide Windows-1252 behind UTF-16.
     readings = (each for match in matches for each in (match, *match.submatch))
     if not (encoding := min((each.encoding for each in readings if _is_text(each)), key=_ENCODINGS.index, default="")):
         raise UserError(
@@ -55,13 +55,13 @@ def find_encoding(file: BinaryIO, path: str, remedy: str = SAVE_AS_UTF8) -> str:
 
 
 def _excerpt(file: BinaryIO) -> bytes:
-    """Spares memory: a table can have 500 MB, and its blocks of plain ASCII tell no encoding from another."""
+    """The first block and all that are not plain ASCII. The others reveal no encoding, and a table can have 500 MB."""
     blocks = iter(lambda: file.read(4096), b"")
     return next(blocks, b"") + b"".join(block for block in blocks if not block.isascii() or b"\0" in block)
 
 
 def _is_text(reading: charset_normalizer.CharsetMatch) -> bool:
-    """Nearly any bytes are valid UTF-16 without a mark, but then they give few Latin letters."""
+    """Nearly any bytes are valid UTF-16 without a byte-order mark, but then they give few Latin letters."""
     text = str(reading)
     is_latin = 2 * len(text[:2048].encode("latin-1", "ignore")) > len(text[:2048])
     return "\0" not in text and (is_latin or reading.encoding not in _UNMARKED)

@@ -67,7 +67,10 @@ def _write_relabeling(folder: str, labels: Mapping[str, int]) -> None:
 def _number_classes(
     source: Source, settings: BuildSettings, replaced: Collection[str]
 ) -> tuple[list[str], dict[str, int], list[str]]:
-    """All names, the numbers of the source's, and the names in the folder now. Shards that stay keep their numbers."""
+    """Returns all class names, the number of each class of the source, and the names now in labels.txt.
+
+    Shards that are not replaced keep their class numbers.
+    """
     folder, own_file = settings.output_directory, os.path.join(settings.output_directory, LABELS_FILE)
     is_users = storage.exists(own_file) and not output_folder.is_ours(folder)
     staying = output_folder.shards_in(folder).keys() - set(replaced)

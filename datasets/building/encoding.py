@@ -1,4 +1,4 @@
-"""Makes the image of a record: a sound, upright JPEG as it is, and anything else encoded anew."""
+"""Makes the image of a record: a valid, upright JPEG as it is, and anything else encoded anew."""
 
 import dataclasses
 import hashlib
@@ -22,23 +22,23 @@ _ROWS_PER_HASH = 256
 @dataclasses.dataclass(frozen=True, slots=True)
 class ValidImage:
     source: SourceImage
-    fingerprint: bytes  # Of its pixels, so it is the same for a copy with other metadata.
-    size_bytes: int  # About what its record will take.
+    fingerprint: bytes  # A hash of its pixels, so a copy with other metadata has the same one.
+    size_bytes: int  # An estimate of its record's size.
     keeps_bytes: bool
 
 
 def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool) -> list[ValidImage]:
     """Reads every image before anything is written, so as to name all unreadable ones at once."""
-    sound, unreadable = [], []
+    valid, unreadable = [], []
     with progress_bar("Reading images", len(images), unit=" images") as bar:
         for outcome in in_threads(lambda image: _examine(image, max_side), images):
             if isinstance(outcome, str):
                 unreadable.append(outcome)
             else:
-                sound.append(outcome)
+                valid.append(outcome)
             bar.update()
     what, lines = counted(len(unreadable), "file"), listing(unreadable, most=len(unreadable))
-    if not sound:
+    if not valid:
         raise UserError(f"Nothing was built, because no image can be read. Check the paths:{listing(unreadable)}")
     if unreadable and not allow_unreadable:
         raise UserError(
@@ -47,7 +47,7 @@ def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool)
         )
     if unreadable:
         notice(f"left out {what} that cannot be read as an image:{lines}")
-    return sound
+    return valid
 
 
 def encode(image: ValidImage, max_side: int) -> EncodedImage:

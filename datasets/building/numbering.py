@@ -33,7 +33,7 @@ def number_classes(
 
 
 def without_gone_classes(present: Sequence[str], now: Sequence[str], used: set[int] | None, origin: str) -> list[str]:
-    """For a build that replaces some splits. The place of a class that no image has any more goes to a new one."""
+    """For a build that replaces some splits. A new class takes the number of one that no longer has images."""
     names, before, after = list(present), set(present), set(now)
     new, gone = [name for name in now if name not in before], [n for n, name in enumerate(names) if name not in after]
     free = [number for number in gone if used is not None and number not in used]
@@ -50,7 +50,7 @@ def without_gone_classes(present: Sequence[str], now: Sequence[str], used: set[i
 
 
 def _are_numbers_of(labels: Sequence[str], known: Sequence[str]) -> bool:
-    """Numbers in the source and only words in --labels: the numbers are its lines."""
+    """Whether the source's labels are class numbers, and --labels names those classes in words."""
     return not any(map(is_number, known)) and all(is_number(label) and int(label) < len(known) for label in labels)
 
 

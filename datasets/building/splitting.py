@@ -1,4 +1,4 @@
-"""Deals images into shuffled splits."""
+"""Divides images into shuffled splits."""
 
 import collections
 import fractions
@@ -39,7 +39,7 @@ def split_and_shuffle(
 
 
 def _shuffled(images: Sequence[ValidImage], salt: str) -> list[ValidImage]:
-    """By a hash of the name, which no library release changes, so that records can be built again identically."""
+    """Sorts by a hash of the name. Unlike a library's shuffle, that order never changes, so builds are reproducible."""
     return sorted(images, key=lambda image: hashlib.sha256(os.fsencode(f"{salt}/{image.source.name}")).digest())
 
 

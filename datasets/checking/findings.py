@@ -15,7 +15,7 @@ _MOST_EMPTY_CLASSES = 100
 
 
 def class_table(data: RunData) -> Iterator[str]:
-    """Classes with no example in any set are left to `empty_classes`."""
+    """Omits classes with no example in any set, which `describe_set` lists."""
     counts = {title: data.classes.examples_in(records) for title, records in data.classified.items()}
     yield f"Examples in each of the {data.classes.count:,} classes of {data.classes.origin}"
     yield "  " + "  ".join([f"{'class':>7}", *counts, "name"])
@@ -31,7 +31,7 @@ def describe_set(title: str, records: RecordSet, found: Inspection, classes: Cla
     yield f"  Keys     {'; '.join(keys)}"
     if found.kinds:
         yield "  Formats  " + ", ".join(f"{count:,} {kind}" for kind, count in found.kinds.most_common())
-        for name, sides in zip(("Widths ", "Heights"), found.sides[found.sound].T, strict=True):
+        for name, sides in zip(("Widths ", "Heights"), found.sides[found.valid].T, strict=True):
             yield f"  {name}  {sides.min():,} to {sides.max():,}, median {np.median(sides):,.0f}"
     if records.is_multi_label:
         unlabelled = len(records) - len(records.labelled()) - len(records.bad_records)
@@ -50,17 +50,17 @@ def describe_set(title: str, records: RecordSet, found: Inspection, classes: Cla
 def shared_images(data: RunData, inspections: Inspections) -> Iterator[str]:
     """Validation images whose pixels are also in the training data."""
     (_, train), *validations = inspections.items()
-    fingerprints, firsts = np.unique(train.fingerprints[train.sound], return_index=True)
-    twins = train.sound[firsts]
+    fingerprints, firsts = np.unique(train.fingerprints[train.valid], return_index=True)
+    twins = train.valid[firsts]
     for title, found in validations:
-        if len(shared := found.sound[np.isin(found.fingerprints[found.sound], fingerprints)]):
+        if len(shared := found.valid[np.isin(found.fingerprints[found.valid], fingerprints)]):
             yield f"Duplicates: training also has {counted(len(shared), 'image')} of {title}, which flatters its scores"
         for number in shared:
             twin = twins[np.searchsorted(fingerprints, found.fingerprints[number])]
             yield f"  {data.by_title[title].describe(number)} = {data.train.describe(twin)}"
 
 
-def faults(data: RunData, inspections: Inspections) -> list[str]:
+def errors(data: RunData, inspections: Inspections) -> list[str]:
     lines = list(data.damage)
     for title, found in inspections.items():
         records = data.by_title[title]

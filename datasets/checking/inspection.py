@@ -32,15 +32,15 @@ class _Facts(NamedTuple):
 @dataclasses.dataclass
 class Inspection:
     bad_records: dict[int, str]
-    sides: np.ndarray  # Width and height of each record's image; zero if it is bad_record_keys.
-    fingerprints: np.ndarray  # Of the pixels.
+    sides: np.ndarray  # Width and height of each record's image; zero for a bad record.
+    fingerprints: np.ndarray  # Hashes of the pixels.
     kinds: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     turned: int = 0
     transparent: int = 0
     damage: list[str] = dataclasses.field(default_factory=list)
 
     @property
-    def sound(self) -> np.ndarray:
+    def valid(self) -> np.ndarray:
         return np.flatnonzero(self.sides[:, 0])
 
     def add(self, number: int, facts: _Facts) -> None:
@@ -74,15 +74,15 @@ def _numbered_frames(records: RecordSet, damage: list[str]) -> Iterator[tuple[in
         if not part.positions:
             continue
         stream = frames(tfrecord.plain_chunks(part.plain_path, tfrecord.PLAIN))
-        read, trouble = 0, "is cut short"
+        read, problem = 0, "is cut short"
         try:
             for frame in itertools.islice(stream, part.positions.start, part.positions.stop):
                 yield first + read, frame, part.keys
                 read += 1
-        except BrokenShard as problem:
-            trouble = str(problem)
+        except BrokenShard as error:
+            problem = str(error)
         if read < len(part.positions):  # It has changed since it was indexed.
-            damage.append(f"{part.plain_path} {trouble} at record {part.positions[read]}. Copy or build it again.")
+            damage.append(f"{part.plain_path} {problem} at record {part.positions[read]}. Copy or build it again.")
 
 
 def _examine(frame: Frame, keys: Keys, decode: Callable[[tf.Tensor], tuple[tf.Tensor, ...]]) -> _Facts | str:
@@ -103,13 +103,13 @@ def _examine(frame: Frame, keys: Keys, decode: Callable[[tf.Tensor], tuple[tf.Te
         image = open_image(content)
         kind = f"{header.format} {image.mode}"
         return _Facts(kind, sides, fingerprint, turn_of(image) is not None, image.has_transparency_data)
-    except PILLOW_ERRORS:  # Training can use it, and that is what counts.
+    except PILLOW_ERRORS:  # TensorFlow has decoded it, so training can use it.
         return _Facts(header.format, sides, fingerprint, False, False)
 
 
 def _decoder(preprocessing: Preprocessing) -> Callable[[tf.Tensor], tuple[tf.Tensor, ...]]:
     def decode(encoded: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        """Whole, and through the string, whose crops may not fit."""
+        """Decodes the whole image, and also runs the preprocessing string, whose crops may not fit."""
         with tf.device("CPU:0"):
             return decode_image(encoded, 3), preprocessing(encoded, tf.zeros([3], tf.int32))
 

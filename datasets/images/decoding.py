@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 from PIL import Image
 
-_MOST_JPEG_SAMPLES = 2**29  # TensorFlow's limit, which a phone's 200 megapixels pass.
+_MOST_JPEG_SAMPLES = 2**29  # TensorFlow's limit, which a phone's photo of 200 megapixels exceeds.
 Image.new("L", (1, 1)).save(_ANY_JPEG := io.BytesIO(), "JPEG")
 
 
@@ -25,11 +25,11 @@ def decode_by_format(
 ) -> tf.Tensor:
     """`from_jpeg` gets the shape of a JPEG and decodes what it needs. `from_whole` gets any other image, decoded.
 
-    A JPEG too large for the decoder is such another image, at half its size.
+    A JPEG too large for the decoder is decoded at half its size, and then goes to `from_whole` too.
     """
     start = tf.strings.substr(encoded, 0, 3)
     is_jpeg = start == b"\xff\xd8\xff"
-    # No branch for this: each one adds to every start-up.
+    # Other formats get a dummy JPEG here, since one more tf.cond would slow every start-up.
     shape = tf.image.extract_jpeg_shape(tf.where(is_jpeg, encoded, _ANY_JPEG.getvalue()))
     fits = shape[0] * shape[1] * tf.maximum(shape[2], 3) < _MOST_JPEG_SAMPLES
     decoders = [
@@ -46,7 +46,7 @@ def decode_by_format(
 
 
 def decode_scaled_crop(jpeg: tf.Tensor, window: tf.Tensor, least_sides: Sequence[int]) -> tf.Tensor:
-    """Top, left, height and width, at the smallest of the decoder's scales that leaves `least_sides`."""
+    """Decodes the window (top, left, height, width) at the smallest scale that still gives `least_sides` pixels."""
 
     def at(ratio: int) -> tf.Tensor:
         return tf.image.decode_and_crop_jpeg(jpeg, window // ratio, channels=3, ratio=ratio)

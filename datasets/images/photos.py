@@ -24,13 +24,13 @@ def path_of(image: ImageInput) -> str | None:
 
 
 def raise_unreadable(images: Sequence[ImageInput], problems: Mapping[int, str], outcome: str) -> None:
-    """`problems` goes by position."""
+    """The keys of `problems` are positions in `images`."""
     if lines := [f"{path_of(images[number]) or f'image {number}'}: {problem}" for number, problem in problems.items()]:
         raise UserError(f"{counted(len(lines), 'image')} got no {outcome}. Mend or remove:{listing(lines, 100)}")
 
 
 def find_photos(patterns: Sequence[str]) -> list[str]:
-    """Each once, in the order given. Folders are searched to any depth, as by `build`."""
+    """The paths of the photos, each once, in the order given. Folders are searched to any depth, as by `build`."""
     paths: list[str] = []
     for pattern in patterns:
         matches = [pattern] if os.path.exists(pattern) else _matching(pattern)

@@ -54,7 +54,7 @@ class Picture:
     rgb: Image.Image
     content: bytes
     is_jpeg: bool
-    is_as_stored: bool  # Nothing had to be turned, and the stored colours are RGB or grey.
+    is_as_stored: bool  # No EXIF orientation was applied, and the stored colours are RGB or grey.
 
 
 def read_picture(image: ImageInput) -> Picture:
@@ -150,7 +150,7 @@ def _load(content: bytes) -> Image.Image:
 
 
 def _png_essentials(content: bytes, keeps_appearance: bool) -> Iterator[bytes]:
-    """The chunks that hold the pixels and, if wanted and sound, those for transparency and orientation."""
+    """The chunks that hold the pixels and, if wanted and intact, those for transparency and orientation."""
     yield _PNG_SIGNATURE
     start = len(_PNG_SIGNATURE)
     while chunk := content[start : start + 12 + int.from_bytes(content[start : start + 4])]:
@@ -160,7 +160,7 @@ def _png_essentials(content: bytes, keeps_appearance: bool) -> Iterator[bytes]:
             keeps_appearance and is_valid and kind in (b"tRNS", b"eXIf")
         ):
             yield chunk
-        if not kind.isalpha():  # Not a chunk: the zeros of a download that broke off, for one.
+        if not kind.isalpha():  # Not a chunk, but for example the zeros of an incomplete download.
             return
 
 

@@ -56,7 +56,7 @@ def with_saturation(images: tf.Tensor, factor: Factor) -> tf.Tensor:
 
 
 def with_sharpness(images: tf.Tensor, factor: Factor) -> tf.Tensor:
-    """Against a blur with weight 5 in the middle and 1 around it. The border stays."""
+    """Blends with a blur that has weight 5 in the middle and 1 around it. The border stays."""
     values = tf.cast(images, tf.float32)
     padded = tf.pad(values, [[0, 0], [1, 1], [1, 1], [0, 0]])
     rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
@@ -120,7 +120,7 @@ def _grey(images: tf.Tensor) -> tf.Tensor:
 def _blend(base: tf.Tensor | float, images: tf.Tensor, factor: Factor) -> tf.Tensor:
     base = tf.cast(base, tf.float32)
     blended = base + tf.cast(factor, tf.float32) * (tf.cast(images, tf.float32) - base)
-    # The nudge keeps a whole number from being truncated to the one below on some devices and not on others.
+    # The epsilon keeps a whole number from being truncated to the one below on some devices and not on others.
     return tf.cast(tf.clip_by_value(blended + 2**-10, 0, 255), tf.uint8)
 
 

@@ -1,4 +1,4 @@
-"""Ops that hide parts of an image. Each tests the fixed grid of pixels, so no shape depends on chance."""
+"""Ops that hide parts of an image. Each masks the whole pixel grid, so no tensor's shape is random."""
 
 import math
 

@@ -23,7 +23,7 @@ class Chance:
     """The randomness of one op for a batch. Each draw has a name, and one row per image that no other image affects."""
 
     seeds: tf.Tensor
-    purpose: str
+    purpose: str  # The name of the op's random stream.
 
     def uniform(self, name: str, *shape: int | tf.Tensor, low: float = 0, high: float = 1) -> tf.Tensor:
         return low + (high - low) * randomness.uniform_each(self.seeds, f"{self.purpose}/{name}", shape)

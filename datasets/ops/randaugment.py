@@ -1,7 +1,7 @@
 """RandAugment (Cubuk et al., 2020), with the 16 ops and the strengths of big_vision.
 
-A lone image branches to its one op. A batch cannot branch, so its images choose among small things, tables and
-matrices, and the pixels pass through one look-up and one warp.
+A single image runs only its chosen op. A batch cannot branch per image, so each image selects a look-up table and a
+warp matrix, and the whole batch passes through one look-up and one warp.
 """
 
 import dataclasses

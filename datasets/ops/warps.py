@@ -99,7 +99,7 @@ def about_centre(
 def warp(images: tf.Tensor, matrices: Matrices, fill: tf.Tensor, method: str = "nearest") -> tf.Tensor:
     a, b, c, d, e, f = tf.unstack(matrices[:, :, tf.newaxis, tf.newaxis], axis=1)
     y, x = pixel_centres(images)
-    # The nudge settles a point that falls between two pixels in the same way on every device.
+    # The epsilon rounds a point that falls between two pixels in the same way on every device.
     source_x, source_y = a * x + (b * y + c + 2**-10), d * x + (e * y + f + 2**-10)
     rows, columns = tf.cast(tf.floor(source_y), tf.int32), tf.cast(tf.floor(source_x), tf.int32)
     sampled = _pixels_at(images, rows, columns) if method == "nearest" else _bilinear(images, source_y, source_x)

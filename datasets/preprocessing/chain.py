@@ -19,35 +19,35 @@ from .op_strings import Place, parse_steps
 
 class _Step(NamedTuple):
     op: Op
-    purpose: str
+    stream_name: str
     place: Place
 
 
 class Preprocessing:
-    """Calling it takes one encoded image as far as the host goes; `finish` takes a batch the rest of the way.
+    """Calling it runs the host's ops on one encoded image; `preprocess_on_device` runs the others on a batch.
 
-    The host runs everything up to the last op on single images. With `on_device` that is all, and otherwise it goes on
-    for as long as the pixels are uint8, so that in both cases bytes are what crosses to the device.
+    The host runs everything up to the last op on single images. Without `on_device`, it also runs the later ops for as
+    long as the pixels are uint8. In both cases uint8 is what is sent to the device.
     """
 
     def __init__(self, text: str, flag: str, image_size: int, on_device: bool = False) -> None:
         parsed = parse_steps(text, flag)
         self._claims = [(step.op, step.place) for step in parsed if isinstance(step.op, Claim)]
-        self._steps = [_Step(step.op, step.purpose, step.place) for step in parsed if isinstance(step.op, Op)]
+        self._steps = [_Step(step.op, step.stream_name, step.place) for step in parsed if isinstance(step.op, Op)]
         if not self._steps:
             raise UsageError(f"--{flag} names no op. The shortest string is decode|resize({{image_size}}).")
         specs = _trace(self._steps)
         sized = 1 + max(number for number, step in enumerate(self._steps) if step.op.single)
         _check_size(specs[-1], self._steps[sized - 1].place, image_size)
         floats = [number for number in range(sized, len(specs)) if specs[number].dtype != tf.uint8]
-        crossing = sized if on_device else min(floats, default=len(specs))
+        first_on_device = sized if on_device else min(floats, default=len(specs))
         decoded = _decoding_length([step.name for step in parsed if isinstance(step.op, Op)], specs)
         self._decoding, self._sizing = self._steps[:decoded], self._steps[decoded:sized]
-        self._on_device = self._steps[crossing:]
-        self._augment = functools.partial(_apply, self._steps[sized:crossing])
-        if any(step.op.is_heavy for step in self._steps[sized:crossing]):
+        self._on_device = self._steps[first_on_device:]
+        self._augment = functools.partial(_apply, self._steps[sized:first_on_device])
+        if any(step.op.is_heavy for step in self._steps[sized:first_on_device]):
             self._augment = tf.function(self._augment, autograph=False, jit_compile=True)
-        self._crossing = specs[crossing - 1]
+        self._sent_spec = specs[first_on_device - 1]
         self.channels = specs[-1].shape[-1]
 
     @functools.cached_property
@@ -75,23 +75,23 @@ class Preprocessing:
         return self._from_host(tf.constant(0.5))
 
     def noise(self, seed: tf.Tensor) -> tf.Tensor:
-        return self._from_host(randomness.uniform(seed, "noise", self._crossing.shape[1:]))
+        return self._from_host(randomness.uniform(seed, "noise", self._sent_spec.shape[1:]))
 
     def check_claims(self, num_classes: int, label_keys: Collection[str]) -> None:
         for claim, place in self._claims:
             if claim.classes not in (None, num_classes):
-                raise place.fault(f"the data has {num_classes} classes. Mend the depth, or leave the op out.")
+                raise place.error(f"the data has {num_classes} classes. Mend the depth, or leave the op out.")
             if claim.label_key not in (None, "label", "labels", *label_keys):
-                raise place.fault(f"the labels come from '{min(label_keys)}'. To change that, add --label_key.")
+                raise place.error(f"the labels come from '{min(label_keys)}'. To change that, add --label_key.")
 
     def require_input(self, normalisation: str, channels: int) -> None:
         """Refuses to feed pretrained weights anything but what they were trained on."""
         if self.channels != channels:
-            raise self._steps[0].place.fault(f"the pretrained weights expect {counted(channels, 'channel')}.")
+            raise self._steps[0].place.error(f"the pretrained weights expect {counted(channels, 'channel')}.")
         expected = Preprocessing(f"decode({channels})|resize(1)|{normalisation}", "value_range", 1).value_range
         if not np.allclose(self.value_range, expected, rtol=0, atol=np.ptp(expected) / 200):
             place = next((step for step in self._steps if step.op.normalises), self._steps[-1]).place
-            raise place.fault(
+            raise place.error(
                 f"the pretrained weights expect {normalisation or 'pixels from 0 to 255'}. "
                 "End the string with |{value_range}, which stands for that, and normalise in no other way."
             )
@@ -99,7 +99,7 @@ class Preprocessing:
     def _from_host(self, brightness: tf.Tensor) -> tf.Tensor:
         black, white = self._range_after(self._steps[: len(self._steps) - len(self._on_device)])
         values = (1 - brightness) * black + brightness * white
-        return tf.cast(tf.broadcast_to(values, self._crossing.shape[1:]), self._crossing.dtype)
+        return tf.cast(tf.broadcast_to(values, self._sent_spec.shape[1:]), self._sent_spec.dtype)
 
     def _range_after(self, steps: Sequence[_Step]) -> np.ndarray:
         with tf.init_scope():
@@ -109,7 +109,7 @@ class Preprocessing:
 
 
 def preprocessing_pair(settings: TrainFlags, on_device: bool = False) -> tuple[Preprocessing, Preprocessing]:
-    """For training and for validation."""
+    """The preprocessing for training and for validation."""
     for_validation = Preprocessing(settings.pp_eval, "pp_eval", settings.image_size, on_device)
     for_training = Preprocessing(settings.pp_train, "pp_train", settings.image_size, on_device)
     if for_training.channels != for_validation.channels:
@@ -134,8 +134,8 @@ def describe_failure(error: tf.errors.OpError) -> str:
 
 
 def _apply(steps: Sequence[_Step], images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-    for op, purpose, _ in steps:
-        chance = Chance(seeds, purpose)
+    for op, stream_name, _ in steps:
+        chance = Chance(seeds, stream_name)
         images = op.apply(images[0], chance)[tf.newaxis] if op.single else op.apply(images, chance)
     return images
 
@@ -145,16 +145,16 @@ def _trace(steps: Sequence[_Step]) -> list[tf.TensorSpec]:
     specs = [tf.TensorSpec([1], tf.string)]
     for step in steps:
         if step.op.decodes != (step is steps[0]):
-            raise step.place.fault("the first op, and no other, must decode the image.")
+            raise step.place.error("the first op, and no other, must decode the image.")
         if step.op.needs_bytes and specs[-1].dtype != tf.uint8:
             remedy = "Normalise only once" if step.op.normalises else "Move it before the op that normalises"
-            raise step.place.fault(f"this op needs pixels from 0 to 255, but they are normalised by now. {remedy}.")
+            raise step.place.error(f"this op needs pixels from 0 to 255, but they are normalised by now. {remedy}.")
         try:
             traced = tf.function(functools.partial(_apply, [step]), autograph=False)
             result = traced.get_concrete_function(specs[-1], tf.TensorSpec([1, 3], tf.int32)).structured_outputs
             specs.append(tf.TensorSpec(result.shape.merge_with([1, None, None, None]), result.dtype))
         except Exception as error:  # A plugin's op may raise anything.
-            raise step.place.fault(f"{reason(error)}.") from None
+            raise step.place.error(f"{reason(error)}.") from None
     return specs[1:]
 
 
@@ -169,7 +169,7 @@ def _check_size(spec: tf.TensorSpec, place: Place, image_size: int) -> None:
     _, height, width, _ = spec.shape
     if (height, width) != (image_size, image_size):
         given = f"{height} x {width} images" if height and width else "images of any size"
-        raise place.fault(
+        raise place.error(
             f"it gives {given}, but --image_size is {image_size}. "
             "Make the two agree; in the string, {image_size} stands for the flag's value."
         )

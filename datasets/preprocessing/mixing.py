@@ -12,12 +12,12 @@ from ..ops.op import Chance, per_image, size_of
 
 @dataclasses.dataclass(frozen=True)
 class Mixing:
-    """With both alphas, each image takes either with equal chance."""
+    """If both alphas are set, each image gets MixUp or CutMix with equal probability."""
 
     mixup_alpha: float
     cutmix_alpha: float
     per_step: bool = False  # One share for the whole batch, as in big_vision and timm.
-    partner_distance: int = 1  # Past the copies of the same example.
+    partner_distance: int = 1  # Large enough to skip the copies of the same example.
 
     @classmethod
     def for_run(cls, settings: TrainFlags) -> "Mixing | None":

@@ -23,7 +23,7 @@ class Place:
     start: int
     call: str
 
-    def fault(self, problem: str) -> UsageError:
+    def error(self, problem: str) -> UsageError:
         shown = re.sub(r"\s", " ", self.text)
         return UsageError(f"--{self.flag}: {problem}\n  {shown}\n  {' ' * self.start}{'^' * len(self.call)}")
 
@@ -32,7 +32,7 @@ class Place:
 class Step:
     name: str
     op: Op | Claim
-    purpose: str  # A name for its randomness, which adding other ops does not change.
+    stream_name: str  # Names its random numbers. Adding other ops does not change it.
     place: Place
 
 
@@ -43,7 +43,7 @@ def parse_steps(text: str, flag: str) -> list[Step]:
         try:
             name, op = _make_op(place.call)
         except ValueError as error:
-            raise place.fault(str(error)) from None
+            raise place.error(str(error)) from None
         steps.append(Step(name, op, f"{name}/{uses[name]}", place))
         uses[name] += 1
     return steps
@@ -52,7 +52,7 @@ def parse_steps(text: str, flag: str) -> list[Step]:
 def for_any_size(text: str, image_size: int) -> str:
     """A run's string with its sizes made to follow --image_size, and without the ops that name its classes.
 
-    No op is made: one from the run's plugins must be a fault only if the string comes to be used.
+    It creates no ops, so that an op from the run's plugins is an error only if the string is used.
     """
     calls = [(place.call, read_call(place.call)[0]) for place in _places(re.sub(r"\s", " ", text), "")]
     return "|".join(

@@ -73,8 +73,8 @@ class Indexer:
         built = shard_index.load(shard_index.path_beside(path))
         if built and container == tfrecord.PLAIN and stamp[0] in built.index.offsets:
             # Cut between two records, it would otherwise look whole.
-            trouble = f"is cut short at record {built.index.offsets.searchsorted(stamp[0])}. Copy or build it again"
-            return Shard(path, path, dataclasses.replace(scan([], asked), damage=trouble))
+            problem = f"is cut short at record {built.index.offsets.searchsorted(stamp[0])}. Copy or build it again"
+            return Shard(path, path, dataclasses.replace(scan([], asked), damage=problem))
         if container == tfrecord.UNKNOWN:
             return Shard(path, path, dataclasses.replace(scan([], asked), damage=_NOT_RECORDS))
         chunks = self._watched(tfrecord.plain_chunks(path, container), stamp[0], advance)
@@ -84,7 +84,8 @@ class Indexer:
             if made_meanwhile := self._find(path, asked):
                 return made_meanwhile
             index = scan(copy.passing(chunks), asked)
-            if len(index.lengths) or not index.damage:  # Wrong keys must not cost the copy that a run is reading.
+            # A scan with wrong keys must not replace the copy that a run is reading.
+            if len(index.lengths) or not index.damage:
                 copy.keep_as(index.digest)
             return self._keep(StoredIndex(index, stamp, container), path, asked)
 
@@ -126,7 +127,7 @@ def _describes(stored: StoredIndex, path: str, stamp: Stamp, was_uploaded: bool)
         return True
     if storage.is_local(path) or stored.stamp[0] != stamp[0] or stored.container != tfrecord.PLAIN:
         return False
-    # An upload never keeps the time, and reading a whole bucket again costs too much: compare the ends.
+    # An upload changes the modification time, and scanning a bucket is slow, so compare the first and last checksums.
     return (was_uploaded or not stamp[1]) and _end_checksums(path, stored.index, stamp[0]) == stored.index.end_checksums
 
 

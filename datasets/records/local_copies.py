@@ -12,7 +12,7 @@ _COPY = "records"
 
 
 def folder_for(shard: str) -> str:
-    """One per shard, so that a changed shard's copy replaces the old one and processes can queue for it."""
+    """One folder per shard, so that a changed shard's copy replaces the old one and processes can queue for it."""
     return os.path.join(storage.cache_folder("records"), hashlib.sha256(os.fsencode(shard)).hexdigest())
 
 
@@ -21,7 +21,7 @@ def path_for(shard: str, digest: str) -> str:
 
 
 class CopyWriter:
-    """Keeps the bytes that pass through it."""
+    """Writes the chunks that pass through it to a shard's local copy."""
 
     def __init__(self, shard: str) -> None:
         self._shard = shard

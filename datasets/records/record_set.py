@@ -1,4 +1,4 @@
-"""Shards, or stretches of them, as one numbered sequence of records."""
+"""Shards, or slices of them, as one numbered sequence of records."""
 
 import dataclasses
 import hashlib
@@ -15,7 +15,7 @@ from .tfrecord import FRAMING_BYTES, HEADER_BYTES
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A stretch of one shard."""
+    """A slice of one shard."""
 
     path: str
     plain_path: str
@@ -51,7 +51,7 @@ class RecordSet:
 
     @property
     def is_local(self) -> bool:
-        """Whether the shards themselves are, wherever copies of them are read from."""
+        """Whether the original shards are local. Local copies of remote shards do not count."""
         return all(storage.is_local(part.path) for part in self.parts)
 
     @property
@@ -63,7 +63,7 @@ class RecordSet:
         return self.labels.shape[1] > 1
 
     def require_one_label(self) -> None:
-        """Counts each record with no label, or with several, as bad_record_keys."""
+        """Counts each record with no label, or with several, as a bad record."""
         counts = np.count_nonzero(self.labels != NO_LABEL, axis=1).astype(np.int32)
         odd = np.flatnonzero(counts != 1)
         for number in odd.tolist():
@@ -79,7 +79,7 @@ class RecordSet:
             yield part, self.labels[start : start + len(part.positions)]
 
     def labelled(self) -> np.ndarray:
-        """The numbers of the sound records that have a label. In a multi-label set, some may have none."""
+        """The numbers of the valid records that have a label. In a multi-label set, some may have none."""
         return np.flatnonzero(self.labels[:, 0] != NO_LABEL)
 
     def key_of(self, number: int) -> str:

@@ -94,7 +94,7 @@ def labels_of(features: Features, keys: Keys) -> Sequence[int]:
 
 
 def id_of(record: bytes) -> str:
-    """The record's own name for itself, as far as it can be made out, fit for a terminal."""
+    """The record's id or file name, escaped for a terminal. Empty if it has none."""
     try:
         features = _Example.FromString(record).features.feature
     except DecodeError:
@@ -105,12 +105,12 @@ def id_of(record: bytes) -> str:
     return ""
 
 
-def _find_key(role: str, asked: str, common: Sequence[str], present: Sequence[str]) -> str:
+def _find_key(what: str, asked: str, common: Sequence[str], present: Sequence[str]) -> str:
     if found := next((key for key in ([asked] if asked else common) if key in present), None):
         return found
-    lack = f"no key '{asked}'" if asked else f"none of the usual keys for the {role}"
+    lack = f"no key '{asked}'" if asked else f"none of the usual keys for the {what}"
     hint = suggestion(asked, present) if asked else ""
-    raise BadRecord(f"has {lack}. Its keys are: {', '.join(present)}.{hint} Name the right one with --{role}_key")
+    raise BadRecord(f"has {lack}. Its keys are: {', '.join(present)}.{hint} Name the right one with --{what}_key")
 
 
 def _values(features: Features, key: str, kind: str) -> Any:

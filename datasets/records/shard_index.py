@@ -143,7 +143,7 @@ def file_stamp(shard: str) -> Stamp:
 
 def save(stored: StoredIndex, path: str) -> None:
     facts = dict(vars(stored.index))
-    facts["flaws"] = facts.pop("bad_records")  # Their name in format 1.
+    facts["flaws"] = facts.pop("bad_records")  # The stored key in format 1.
     arrays = {name: facts.pop(name) for name in ("lengths", "labels")}
     text = json.dumps(facts | {"stamp": stored.stamp, "container": stored.container})
     content = io.BytesIO()

@@ -65,7 +65,7 @@ def is_header(content: bytes) -> bool:
 
 
 def _frame_bytes(buffer: bytes, start: int) -> int:
-    """How much is needed from `start` on to get further."""
+    """The bytes needed from `start` on: the next header, or its whole record once the header is there."""
     if len(buffer) - start < HEADER_BYTES:
         return HEADER_BYTES
     length, stored_checksum = _HEADER.unpack_from(buffer, start)
@@ -134,6 +134,6 @@ def _from_array_record(path: str) -> Iterator[bytes]:
         total = reader.num_records()
         for start in range(0, total, _ARRAY_RECORDS_AT_ONCE):
             yield b"".join(map(framed, reader.read(start, min(start + _ARRAY_RECORDS_AT_ONCE, total))))
-        reader.close()  # This is where a file that never opened says so.
+        reader.close()  # A failure to open the file is only raised here.
     except RuntimeError as error:
         raise BrokenShard(f"has damaged {ARRAY_RECORD} data ({reason(error)}), met") from None

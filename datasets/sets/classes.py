@@ -110,7 +110,7 @@ def joined_names(lists: Iterable[ClassNames]) -> ClassNames:
 
 
 def renumber_by_name(records: RecordSet, stored: Mapping[str, ClassNames], classes: ClassNames) -> None:
-    """Changes the labels from the numbering of each shard to that of `classes`. An unknown name is a fault."""
+    """Changes the labels from the numbering of each shard to that of `classes`. An unknown name is an error."""
     by_origin = {each.origin: each for each in stored.values()}
     numbers = {origin: _numbers_among(each, classes) for origin, each in by_origin.items()}
     unknown: dict[str, set[str]] = collections.defaultdict(set)

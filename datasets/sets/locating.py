@@ -37,8 +37,8 @@ def locate_all(refs: Sequence[DataRef], settings: TrainFlags) -> dict[DataRef, L
         try:
             if found := _locate(ref, settings, asked, settings.label_offset if is_described and is_classified else 0):
                 located[ref] = found
-        except UserError as fault:
-            problems.append(str(fault))
+        except UserError as error:
+            problems.append(str(error))
     raise_together(problems, "Some of the data cannot be found")
     return located
 

@@ -93,13 +93,13 @@ class RunData(OpenedData):
 
 
 def open_run_data(settings: TrainFlags, indexer: Indexer) -> RunData:
-    """Fails only where there is nothing to look at. `require_valid` and `check` judge the rest."""
+    """Fails only where there is nothing to look at. `require_valid` and `check` report other errors."""
     located, opened, damage = _open_all(all_refs(settings), settings, indexer)
     train = opened[training_ref(settings)]
     names = _training_names(located, training_ref(settings))
     classes = Classes(settings, train, *names)
     _renumber(located, opened, names)
-    return RunData(*_by_role(opened, settings), classes, damage, train)
+    return RunData(*_grouped(opened, settings), classes, damage, train)
 
 
 def open_scored_data(settings: TrainFlags, indexer: Indexer, class_names: list[str]) -> OpenedData:
@@ -109,13 +109,13 @@ def open_scored_data(settings: TrainFlags, indexer: Indexer, class_names: list[s
         raise UserError("There is no data to score. Name some with --validation_split or --validation_file_pattern.")
     _renumber(located, opened, ClassNames(class_names, "the model"))
     classes = Classes(settings, next(iter(opened.values())), class_names, "the model")
-    return OpenedData(*_by_role(opened, settings), classes, damage)
+    return OpenedData(*_grouped(opened, settings), classes, damage)
 
 
 def _open_all(
     refs: list[DataRef], settings: TrainFlags, indexer: Indexer
 ) -> tuple[dict[DataRef, LocatedSet], dict[DataRef, RecordSet], list[str]]:
-    """The sets whose labels are classes as they were located, all sets opened, and the damage."""
+    """Returns the located training and validation sets, all sets opened, and what is wrong with whole shards."""
     located, for_retrieval = locate_all(refs, settings), retrieval_refs(settings).values()
     damage: list[str] = []
     opened = {ref: open_set(ref, each, indexer, damage) for ref, each in located.items()}
@@ -136,11 +136,11 @@ def _open_all(
     return {ref: each for ref, each in located.items() if ref not in for_retrieval}, opened, damage
 
 
-def _by_role(opened: Mapping[DataRef, RecordSet], settings: TrainFlags) -> tuple[_Sets, _Sets, _Sets]:
+def _grouped(opened: Mapping[DataRef, RecordSet], settings: TrainFlags) -> tuple[_Sets, _Sets, _Sets]:
     return (
         {ref.title: records for ref, records in opened.items()},
         {name: opened[ref] for name, ref in validation_refs(settings).items() if ref in opened},
-        {role: opened[ref] for role, ref in retrieval_refs(settings).items()},
+        {name: opened[ref] for name, ref in retrieval_refs(settings).items()},
     )
 
 
@@ -153,24 +153,24 @@ def open_set(ref: DataRef, located: LocatedSet, indexer: Indexer, damage: list[s
 
 
 def _describe_damage(shards: Mapping[str, Shard], located: LocatedSet) -> Iterator[str]:
-    """Shards with the same trouble, such as unknown keys, share a line."""
-    paths_by_trouble = collections.defaultdict(list)
+    """Shards with the same problem, such as unknown keys, share a line."""
+    paths_by_problem = collections.defaultdict(list)
     for path, expected in {each.path: each.records_in_shard for each in located.stretches}.items():
         index = shards[path].index
         if index.damage:
-            paths_by_trouble[index.damage].append(path)
+            paths_by_problem[index.damage].append(path)
         elif expected not in (None, len(index.lengths)):
-            paths_by_trouble[f"holds {len(index.lengths):,} records, not {expected:,}. Prepare it again"].append(path)
+            paths_by_problem[f"holds {len(index.lengths):,} records, not {expected:,}. Prepare it again"].append(path)
     if empty := [path for path, shard in shards.items() if not len(shard.index.lengths) and not shard.index.damage]:
         notice(f"these shards hold no records. If they should, copy them again:{listing(empty, most=5)}")
-    for trouble, paths in paths_by_trouble.items():
-        if "--" in trouble and len(paths) > 1:  # One flag mends them all.
+    for problem, paths in paths_by_problem.items():
+        if "--" in problem and len(paths) > 1:  # One flag fixes them all.
             paths = [f"{paths[0]}, like {counted(len(paths) - 1, 'other shard')},"]
-        yield from (f"{path} {trouble}." for path in paths)
+        yield from (f"{path} {problem}." for path in paths)
 
 
 def _training_names(located: Mapping[DataRef, LocatedSet], train: DataRef) -> ClassNames:
-    """Those of the training data. A validation set may continue that list, or supply one where there is none."""
+    """The training data's class names. A validation set may continue that list, or supply one where there is none."""
     names = joined_names(located[train].class_names.values())
     of_files = [each for ref in located if not ref.is_tfds for each in located[ref].class_names.values()]
     longer = [each for each in of_files if each.names[: len(names.names)] == names.names]

@@ -113,7 +113,7 @@ def _existing_splits(ref: DataRef, info: Any) -> str:
 
 
 def _keys(info: Any, features: Mapping[str, Any], asked: Keys) -> Keys:
-    """Those asked for, else the data set's own pair, else its only image and class. The scan has the last word."""
+    """The keys asked for, else the supervised keys, else the only image and label. The scan fills in any left empty."""
     supervised = [key for key in info.supervised_keys or () if isinstance(key, str)]
 
     def choose(candidates: list[str]) -> str:

@@ -14,7 +14,7 @@ from ..records.class_names import normalized
 from .source import Source, SourceImage, in_class_order, loose_spelling, note_similar
 
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
-# Python's own table, so that the machine's does not change a build, and what that table lacks.
+# Python's built-in MIME table, with additions. The machine's own table would make builds differ between machines.
 _OTHER_SUFFIXES = {
     *(suffix for suffix, kind in mimetypes.MimeTypes().types_map[True].items() if not kind.startswith("image/")),
     *(".md", ".rst", ".log", ".rtf", ".docx", ".xlsx", ".pptx", ".odt", ".ods", ".yaml", ".yml", ".toml", ".ipynb"),
@@ -58,7 +58,7 @@ def image_files_below(folder: Path) -> Iterator[Path]:
 
 
 def is_sidecar(path: Path) -> bool:
-    """Name and bytes must both speak against an image, so that a damaged or misnamed one is not dropped."""
+    """Whether a file is plainly no image, by both its name and its bytes. So a damaged or misnamed image is kept."""
     is_other = path.suffix.lower() in _OTHER_SUFFIXES or _OTHER_NAMES.fullmatch(path.name.lower())
     return bool(is_other) and not has_image_header(path)
 

@@ -16,7 +16,7 @@ _UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
 def is_idx(path: str) -> bool:
-    """Whether the file is meant as one: of any type, or gzipped."""
+    """Whether the file starts as an IDX file of any value type does, or is gzipped."""
     with open(path, "rb") as file:
         head = file.read(3)
     return head.startswith(b"\x1f\x8b") or b"\0\0\x08" <= head <= b"\0\0\x0e"

@@ -15,7 +15,7 @@ from ..records.class_names import normalized
 from .source import Source, SourceImage, in_class_order, is_number, note_similar
 from .table_layout import Layout, find_file, find_layout, is_path
 
-_WHOLE_FLOAT = re.compile(r"(\d+)[.,]00?")  # Three zeros may be thousands.
+_WHOLE_FLOAT = re.compile(r"(\d+)[.,]00?")  # Not three zeros: 1,000 may mean a thousand.
 # What spreadsheets, R, pandas and SQL write for a missing value. "none" and "null" can be real classes.
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "\\N")
 _FORMULA_ERROR = re.compile(r"#[A-ZÄÖÜ¡¿][A-Z_/0]*[!?]|#NV|#{3,}|Err:5\d\d")  # #REF!, #DIV/0!, and in other languages.
@@ -52,7 +52,7 @@ def read_label_table(settings: BuildSettings) -> Source:
 
 
 def _data_rows(table: Table, layout: Layout, folder: str) -> Iterator[Row]:
-    """Ends by listing the other rows."""
+    """Yields the rows of data, and then prints a notice about the other rows."""
     passed_over, marked = [], []
     for row in table.rows(layout.separator):
         table.refuse_open_quote(row, layout.separator, functools.partial(is_path, folder))
@@ -67,7 +67,7 @@ def _data_rows(table: Table, layout: Layout, folder: str) -> Iterator[Row]:
 
 
 def _is_remark(row: Row, layout: Layout, folder: str) -> bool:
-    """Never true of a row that names an existing file."""
+    """Whether a row is a comment, a total or a repeated header. Never true if it names an existing file."""
     first = row.cells[0]
     is_header = layout.header is not None and row.cells == layout.header.cells  # Joined files repeat it.
     is_comment = first.startswith("# ") or (first.startswith("#") and len(row.cells) == 1)

@@ -47,7 +47,7 @@ def read_landmarks(settings: BuildSettings) -> Source:
 
 
 def _labelled_ids(table: Table, is_clean: bool) -> Iterator[tuple[int, str, str]]:
-    """Each id, between its line and its landmark. Ends by listing the rows that give none."""
+    """Yields the line, id and landmark of each image, and then prints a notice about the rows that give none."""
     separator, header, columns = _find_header(table, ["images" if is_clean else "id", "landmark_id"])
     names = [f"{number} {cell!r}" for number, cell in enumerate(header.cells, start=1)]
     others = ", ".join(name for column, name in enumerate(names) if column not in columns)
@@ -86,7 +86,7 @@ def _test_images(settings: BuildSettings) -> list[SourceImage]:
 
 
 def _images_by_id(pattern: str, flag: str) -> dict[str, str]:
-    """The folder, or any that the pattern matches, is searched to the bottom."""
+    """The folder, or any that the pattern matches, is searched to any depth."""
     paths: dict[str, str] = {}
     seen: set[str] = set()
     for top in filter(os.path.isdir, storage.matching(pattern)):

@@ -63,7 +63,7 @@ class _Guess:
         rows = [row for row in self._rows if sum(map(bool, row.cells)) > 1]
         data = [row for row in rows if any(map(self._is_path, row.cells))]
         above = [row for row in rows if not data or row.line < data[0].line]
-        # The last that is known for a header, since a title may hold the same words.
+        # Take the last row that looks like a header, since a title above it may hold the same words.
         self._header = next((row for row in reversed(above) if self._is_header(row)), None)
         if not self._header and data and above and len(above[-1].cells) >= len(data[0].cells):
             self._header = above[-1]
@@ -113,13 +113,13 @@ class _Guess:
         candidates = [n for n in range(width) if n != path_column and (any(self._cells(n)) or self._heading(n))]
         return self._only(candidates, _LABEL_HEADING, "label")
 
-    def _only(self, candidates: Sequence[int], heading: re.Pattern[str], role: str) -> int:
+    def _only(self, candidates: Sequence[int], heading: re.Pattern[str], what: str) -> int:
         if len(candidates) > 1:
             candidates = [n for n in candidates if self._heading(n) and heading.fullmatch(self._heading(n))]
         if len(candidates) != 1:
             raise UserError(
-                f"{self._path}: it is not clear which column holds the {role}. The columns are {self._columns()}. "
-                f"Choose with --{role}_column, by name or number."
+                f"{self._path}: it is not clear which column holds the {what}. The columns are {self._columns()}. "
+                f"Choose with --{what}_column, by name or number."
             )
         return candidates[0]
 

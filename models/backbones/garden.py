@@ -31,7 +31,7 @@ def garden(name: str, /, width_scale: float = 1, pooled: bool = True) -> Backbon
 
 
 def options_for_new_run(name: str) -> dict[str, Any]:
-    """For any --backbone. The defaults must stay what the stored runs that lack the option did."""
+    """Options that new runs get. They cannot be the defaults, since stored runs that lack them must not change."""
     return {"pooled": False} if name in [PREFIX + each for each in _POOLING] else {}
 
 

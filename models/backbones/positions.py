@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-_CUBIC_SHARPNESS = -0.75  # PyTorch's, so that DINOv2's resized embeddings are those that it is used with.
+_CUBIC_SHARPNESS = -0.75  # As in PyTorch, so that DINOv2's embeddings are resized as they are there.
 
 
 def sincos2d(rows: int | tf.Tensor, columns: int | tf.Tensor, width: int) -> tf.Tensor:

@@ -35,7 +35,7 @@ def fused_on_cpu(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]
 
         @tf.custom_gradient
         def compiled(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[tf.Tensor]]]:
-            # Out of the tape's sight, or it would have a version made that keeps every intermediate value.
+            # Hidden from the gradient tape, which would otherwise trace a version that keeps every intermediate value.
             result = forward(*map(tf.stop_gradient, inputs), **constants)
             return result, lambda upstream: backward(upstream, *inputs, **constants)
 

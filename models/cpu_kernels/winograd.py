@@ -18,11 +18,11 @@ _PADDED = _TILE + 2
 # Where the polynomials are evaluated, beside infinity. The usual 1 and 2 would round several times worse.
 _POINTS = (0, 0.7, -0.7, 1.5, -1.5)
 _LEAST_TILES = 16  # Fewer do not pay for transforming the kernel.
-_LEAST_WIDTH = 56  # Where the transforms eat up the saving, if no tile hangs over the edge.
+_LEAST_WIDTH = 56  # With fewer channels, the transforms cost more than they save.
 
 
 class Conv(layers.Conv2D):
-    """Keras's layer, which takes the shortcut where it pays."""
+    """Keras's Conv2D, computed by Winograd's method for the shapes where that is faster."""
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         is_plain = (self.kernel_size, self.strides, self.padding) == ((3, 3), (1, 1), "same")

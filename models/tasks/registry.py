@@ -25,13 +25,13 @@ TASKS: Registry[Callable[..., Any]] = Registry("task", {"delf": Delf, "classify"
 
 
 def task_class(name: str) -> type[Task]:
-    """What can be asked of a task before it is built. A plugin's need not be a `Task`, and then has its defaults."""
+    """The class to ask about a task before it is built. For a plugin's task that is no `Task`, that is `Task`."""
     make = TASKS.find(name)
     return make if isinstance(make, type) and issubclass(make, Task) else Task
 
 
 def flags_of_other_tasks(name: str) -> set[str]:
-    """None for a task that does not itself say which flags it reads."""
+    """The flags that only other tasks read. Empty if this task's own class declares no `FLAGS`."""
     own = vars(task_class(name)).get("FLAGS")
     others = {task_class(each).FLAGS for each in TASKS} - {own} if own else set()
     return {flag for group in others if group for flag in options_of(group)}

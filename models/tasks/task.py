@@ -15,7 +15,7 @@ _GEM_POWER = 3.0
 
 
 class Descriptors(NamedTuple):
-    """Of a batch of images. Neither kind is normalised."""
+    """The global and local descriptors of a batch of images. Neither kind is normalised."""
 
     global_descriptors: tf.Tensor
     local_descriptors: tf.Tensor | None = None  # [images, rows, columns, width]
@@ -43,7 +43,7 @@ class Task(layers.Layer):
         return {}
 
     def describe_images(self, images: tf.Tensor) -> Descriptors:
-        """What the backbone offers without any head: its pooled map, with strong responses in place of attention."""
+        """By default from the backbone alone: its pooled last map, and local features with their norms as attention."""
         maps = self.backbone(images, training=False)
         pooled = deepest(maps)[:, 0, 0] if POOLED in maps else gem_pool(deepest(maps), _GEM_POWER)
         if LOCAL_FEATURES not in maps:
@@ -56,7 +56,7 @@ class Task(layers.Layer):
 
 
 def describe(task: Any, images: tf.Tensor) -> Descriptors:
-    """A plugin's task may be any Keras layer."""
+    """The task's descriptors. A plugin's task may be any Keras layer, and then gets the default ones."""
     return getattr(type(task), "describe_images", Task.describe_images)(task, images)
 
 

@@ -12,7 +12,7 @@ from ...base.files import storage
 from .pretrained import Pretrained, Rule, Tensors, UnknownWeights, renamed, vit_settings, with_position_grid
 
 _PREFIXES = ("", "params/", "opt/target/", "params/img/", "img/")
-_STACKED = "Transformer/encoderblock/"  # Models trained with `scan` hold all encoders in one array.
+_STACKED = "Transformer/encoderblock/"  # Models trained with `scan` hold all blocks in one array.
 _BLOCK, _NORM = r"Transformer/encoderblock_(\d+)/", {"scale": "gamma", "bias": "beta"}
 _RULES: list[Rule] = [
     (r"embedding/(\w+)", r"backbone/patches/\1"),

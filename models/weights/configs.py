@@ -90,7 +90,7 @@ def square_side(name: str, size: Any, file: str = CONFIG) -> int:
 
 
 def timm_usage(config: Config) -> Config:
-    """Old files have it all at the top."""
+    """timm's `pretrained_cfg` over its defaults. Old files have those keys at the top level."""
     return _TIMM_DEFAULTS | _stated(config.get("pretrained_cfg", config))
 
 
@@ -139,7 +139,7 @@ def head_loss(config: Config, outputs: int) -> str | None:
 
 
 def class_names(config: Config, outputs: int) -> list[str]:
-    """By the head's outputs. One that the configuration skips is called by its number."""
+    """A name for each output of the head. One that the configuration skips is called by its number."""
     usage = config.get("pretrained_cfg") or {}
     names = config.get("label_names") or usage.get("label_names") or config.get("id2label") or config.get("labels")
     if not names or not outputs:
@@ -183,7 +183,7 @@ def _sizing(config: Config) -> tuple[int, float | None, bool]:
 
 
 def _convnext_sizing(config: Config) -> tuple[int, float | None, bool]:
-    """Its size is that of the result, and it crops by itself."""
+    """ConvNeXt's processor states the final size, and crops without `do_center_crop`."""
     require(config, PREPROCESSOR, do_center_crop=[False])
     side, is_square = _resizing(config)
     if is_square:

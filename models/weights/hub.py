@@ -20,7 +20,10 @@ def is_on_hub(source: str) -> bool:
 
 
 def commit_of(source: str) -> str:
-    """What the revision stands for now, or for the cache when offline. A branch may move between two downloads."""
+    """The commit that the revision names now, or the cached one when offline.
+
+    A branch may move between two downloads.
+    """
     return Path(fetch(source, CONFIG)).parent.name if is_on_hub(source) else ""  # snapshots/COMMIT/config.json
 
 

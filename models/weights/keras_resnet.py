@@ -42,7 +42,7 @@ def read_keras_resnet(path: str) -> Pretrained:
     assumed: dict[str, Any] = {"value_range": _NORMALISATION, "image_size": 224, "pp_eval": _EVAL}
     if "head/kernel" in tensors:
         assumed["loss"] = "sigmoid" if tensors["head/kernel"].shape[-1] == 1 else "softmax"
-    # Training from such a file is the DELF trainer's job, with its size and strings.
+    # Training from such a file keeps the DELF trainer's image size and preprocessing.
     return Pretrained(tensors, required, assumed, assumed=assumed, prediction_only=["image_size", "pp_eval", "loss"])
 
 

@@ -15,7 +15,7 @@ from ..backbones.positions import resized_positions
 from .pretrained import Pretrained, Tensors
 
 _POSITIONS = "backbone/positions"
-_FROM_SETTINGS = "scale_factor"  # --delg_scale_factor_init has the say; a source's value is only its default.
+_FROM_SETTINGS = "scale_factor"  # Set by --delg_scale_factor_init. A source's value is only that flag's default.
 _CLASS_HEADS = ("head", "desc_classification", "attn_classification", "cosine_weights")
 
 
@@ -44,10 +44,12 @@ def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequen
         tensors[_POSITIONS] = resized_positions(tf.constant(tensors[_POSITIONS]), new, new).numpy()
         resized = f", with positions resized from {old} x {old} to {new} x {new}"
     knows_classes = _pick_classes(tensors, source.class_names or [*map(str, range(source.num_classes))], class_names)
-    misfits = {name: why for name in {**weights, **tensors} if (why := _misfit(weights.get(name), tensors.get(name)))}
-    if problems := [f"{name} {why}" for name, why in misfits.items() if is_in_backbone(name)]:
+    mismatches = {
+        name: why for name in {**weights, **tensors} if (why := _mismatch(weights.get(name), tensors.get(name)))
+    }
+    if problems := [f"{name} {why}" for name, why in mismatches.items() if is_in_backbone(name)]:
         raise UserError(f"{origin} does not fit the backbone. Check it and --backbone_options:{listing(problems, 8)}")
-    left_out = set(map(_head_of, misfits))
+    left_out = set(map(_head_of, mismatches))
     if not knows_classes:
         left_out.update(_CLASS_HEADS)
     loaded = [name for name in weights if _head_of(name) not in left_out]
@@ -62,7 +64,7 @@ def _pick_classes(tensors: Tensors, known: Sequence[str], wanted: Sequence[str])
     """Takes the wanted classes out of each head, in their order. False if the heads do not know them all."""
     numbers = match_classes(wanted, known) if wanted else None
     if numbers is None or (is_unnamed(wanted) and is_unnamed(known)):
-        return True  # Only the shapes can tell.
+        return True  # Without names, only the shapes decide whether a head is loaded.
     if UNKNOWN in numbers:
         return False
     for name, tensor in tensors.items():
@@ -71,7 +73,7 @@ def _pick_classes(tensors: Tensors, known: Sequence[str], wanted: Sequence[str])
     return True
 
 
-def _misfit(weight: tf.Variable | None, tensor: np.ndarray | None) -> str:
+def _mismatch(weight: tf.Variable | None, tensor: np.ndarray | None) -> str:
     if weight is None or tensor is None:
         return "is missing there" if tensor is None else "has no place in the model"
     if tuple(weight.shape) != tensor.shape:

@@ -46,7 +46,7 @@ class Pretrained:
 
     @property
     def largest_adam_rate(self) -> float:
-        """A rule of thumb. Adam moves each weight by about the rate, so what is safe depends on how large they are."""
+        """A rule of thumb: Adam moves each weight by about the learning rate, so larger weights bear a higher one."""
         if "backbone/patches/kernel" in self.tensors:
             return _LARGEST_VIT_RATE
         sizes = [each.std() for name, each in self.tensors.items() if is_in_backbone(name) and each.ndim > 1]

@@ -1,4 +1,4 @@
-"""Keeps the weights that validated best, in a way that winds back with the checkpoints."""
+"""Keeps the weights that validated best. A resumed run gets those that were best at its checkpoint."""
 
 import dataclasses
 import json
@@ -49,7 +49,7 @@ def _read_record(prefix: str) -> Record:
 
 
 class Best:
-    """An old best stays until a checkpoint has passed the new one, since a resumed run may never get there."""
+    """The previous best is kept until a checkpoint follows the new one, since a run may resume from before that."""
 
     def __init__(self, logdir: str, state: TrainState, score_name: str, data: str, step: int) -> None:
         self._logdir = logdir
@@ -90,6 +90,6 @@ class Best:
 
 
 def files_in(logdir: str) -> dict[str, int]:
-    """The step of each."""
+    """Our files in best/, each with its step."""
     matches = map(_FILE.fullmatch, storage.list_names(os.path.join(logdir, FOLDER)))
     return {match.string: int(match[1]) for match in matches if match}

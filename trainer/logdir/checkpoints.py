@@ -88,7 +88,7 @@ class Checkpoints:
             ) from None
 
     def start_after(self, step: int) -> None:
-        """Clears away what a kill left."""
+        """Removes the temporary files of a killed process, and marks a run that has not saved yet."""
         storage.make_folder(self._folder)
         storage.discard_temporaries(self._folder)
         if step:
@@ -107,7 +107,7 @@ class Checkpoints:
             self._rotate(step)
 
     def _rotate(self, newest: int) -> None:
-        """Keeps the newest, and one for good every few hours. Those kept for good leave the listing."""
+        """Keeps the newest checkpoints, and one permanently every few hours. The permanent ones leave the listing."""
         times, last_kept = _read_listing(self._folder)
         now, newest_listed = time.time(), max(times, default=0)
         # A kill can leave a checkpoint unlisted, and a run that fell back leaves damaged ones listed past its step.
@@ -136,7 +136,7 @@ def _write_listing(folder: str, times: dict[int, float], last_kept: float) -> No
 
 
 def _read_listing(folder: str) -> tuple[dict[int, float], float]:
-    """When each listed checkpoint was saved, and the last one that was kept for good. Nothing if it is damaged."""
+    """When each listed checkpoint was saved, and the last one that was kept permanently. Nothing if it is damaged."""
     try:
         state = text_format.Parse(storage.read_bytes(os.path.join(folder, _LISTING)).decode(), CheckpointState())
     except (*storage.ABSENT, ValueError, text_format.ParseError):

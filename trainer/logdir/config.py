@@ -1,4 +1,4 @@
-"""config.json: all that is needed, beside the weights, to go on with a run or to use it."""
+"""config.json: all that is needed, beside the weights, to resume a run or to use it."""
 
 import dataclasses
 import json
@@ -58,7 +58,9 @@ def read_config(logdir: str) -> RunConfig | None:
     try:
         document = json.loads(content)
         if field(document, "format_version", int) > FORMAT_VERSION:
-            raise UserError(f"{path} has format {document['format_version']}, from a later evenstep. Upgrade to go on.")
+            raise UserError(
+                f"{path} has format {document['format_version']}, from a later evenstep. Upgrade to use it."
+            )
         return _from_document(document)
     except (ValueError, KeyError, TypeError, AttributeError, UsageError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")

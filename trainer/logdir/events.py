@@ -1,4 +1,4 @@
-"""TensorBoard's event files, written so that they can be wound back to a checkpoint."""
+"""TensorBoard's event files, written so that they can be truncated to a checkpoint's step."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from ..evaluation import PREFIX
 
 FOLDER = "train_logs"
 _NAME = re.compile(r"events\.out\.tfevents\.(\d+)\.evenstep")
-# Short files bound the cost of winding back, and of appending on a bucket, which uploads the file again.
+# Short files bound the cost of truncating, and of appending on a bucket, which uploads the file again.
 _FILE_BYTES = 16 * 2**20
 
 
@@ -36,7 +36,7 @@ class EventLog:
         names = self._file_names()
         self._last_stamp = max((_stamp(name) for name in names), default=0)
         for name in reversed(names):
-            if _wind_back(os.path.join(self._folder, name), step, keep_validation):
+            if _truncate(os.path.join(self._folder, name), step, keep_validation):
                 break
         # This tells a TensorBoard that is watching to forget the same steps.
         self._write(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
@@ -85,7 +85,7 @@ def _add_pictures(event: Event, tag: str, batch: np.ndarray) -> None:
     value.tensor.MergeFromString(make_tensor_proto([b"%d" % width, b"%d" % height, *encoded]).SerializeToString())
 
 
-def _wind_back(path: str, step: int, keep_validation: bool) -> bool:
+def _truncate(path: str, step: int, keep_validation: bool) -> bool:
     """Trims one file. True if it reaches back before `step`, so that older files need no look."""
     events, is_whole = _read(path)
     stale = [event.step > step or (event.step == step and not keep_validation and _scores(event)) for event in events]

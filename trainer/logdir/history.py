@@ -55,7 +55,7 @@ def _is_row_up_to(line: bytes, step: int) -> bool:
 
 
 class History:
-    """A step is logged before it is saved, so after any crash there is only too much, never too little."""
+    """A step is logged before it is saved, so a crash can leave extra entries but never missing ones."""
 
     def __init__(self, logdir: str) -> None:
         self._logdir = logdir

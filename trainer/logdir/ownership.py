@@ -13,7 +13,7 @@ from . import best, checkpoints, config, history
 
 @contextlib.contextmanager
 def claimed(logdir: str) -> Iterator[Lease]:
-    """Creates and locks the folder. If it was new and nothing came to be stored in it, it goes again."""
+    """Creates and locks the folder. A new folder that is still empty afterwards is removed."""
     checkpoint_files.require_writable_name(logdir, "logdir")
     with contextlib.ExitStack() as stack:
         with writing_to(logdir):

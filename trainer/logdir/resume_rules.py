@@ -18,11 +18,11 @@ def refuse_fixed_changes(old: TrainSettings, new: TrainFlags) -> None:
     if old.fake_data != new.fake_data:
         kind, flag = ("fake", "add") if old.fake_data else ("real", "drop")
         raise UsageError(
-            f"{new.logdir} holds a run on {kind} data. Use a new --logdir, or {flag} --fake_data to go on."
+            f"{new.logdir} holds a run on {kind} data. Use a new --logdir, or {flag} --fake_data to resume."
         )
     if changes := [f"--{name}: {a} in the run, {b} now" for name, a, b in _changes(old, new, OnResume.FIXED)]:
         raise UsageError(
-            f"{new.logdir} holds a run that cannot go on with these changes. {START_ANEW}{listing(changes)}"
+            f"{new.logdir} holds a run that cannot resume with these changes. {START_ANEW}{listing(changes)}"
         )
 
 

@@ -43,14 +43,14 @@ def measure(plan: Plan, cluster: Cluster, state: TrainState, seconds: float) -> 
     else:
         (read, decode, augment), samples = [math.inf] * 3, []
     with _from_anywhere(plan, feed) as first_step:
-        finishing, model, together = _time_steps(plan, cluster, state, feed, first_step, seconds)
-    together = min(together, read)  # A short timing can live on the records that were fetched ahead.
-    return Measurements(Rates(read, decode, augment, finishing, model, together, cluster.device_type == "CPU"), samples)
+        on_device, model, together = _time_steps(plan, cluster, state, feed, first_step, seconds)
+    together = min(together, read)  # A short timing may use only records that were prefetched.
+    return Measurements(Rates(read, decode, augment, on_device, model, together, cluster.device_type == "CPU"), samples)
 
 
 @contextlib.contextmanager
 def _from_anywhere(plan: Plan, feed: TrainingFeed | FakeFeed) -> Iterator[int]:
-    """A step to start a timing at. The records of a timing before it would come from the system's cache."""
+    """A random step to start a timing at, so that its records do not come from the system's file cache."""
     images = min(2 * len(plan.train), _MOST_IMAGES_TIMED) if plan.train else 0
     first_step = random.SystemRandom().randrange(plan.settings.max_iters)
     with explained(feed, first_step, 1 + images // plan.settings.batch_size * plan.settings.augment_repeats):
@@ -70,7 +70,7 @@ def _with_short_steps(plan: Plan, cluster: Cluster) -> Plan:
 
 
 def _time_input(plan: Plan, cluster: Cluster, feed: TrainingFeed, seconds: float) -> tuple[list[float], list[bytes]]:
-    """On this host, which stands for each."""
+    """Times the input on this host, and assumes that the others are as fast."""
     say("Timing the input's stages.")
     with _from_anywhere(plan, feed) as first_step:
         host = tf.distribute.InputContext(cluster.hosts, 0, cluster.replicas)
@@ -104,14 +104,14 @@ def _time_steps(
         for key, value in next(repeated).items()
         if key != "bad_records"
     }
-    finish = tf.function(
+    preprocess = tf.function(
         feed.preprocess_on_device, autograph=False, jit_compile=cluster.compiles(settings.jit_compile) or None
     )
     devices = cluster.hosts if cluster.device_type == "CPU" else cluster.replicas
-    finishing = devices * settings.micro_batch_size * _calls_per_second(lambda: finish(micro_batch), seconds / 4)
-    if cluster.exchange([model > _NEGLIGIBLE_SHARE * finishing]).any():  # Only then is it worth compiling again.
+    on_device = devices * settings.micro_batch_size * _calls_per_second(lambda: preprocess(micro_batch), seconds / 4)
+    if cluster.exchange([model > _NEGLIGIBLE_SHARE * on_device]).any():  # Only then is it worth compiling again.
         model = StepTimer(cluster, state, _Unprocessed(), settings).rate(repeated, seconds)
-    return finishing, model, together
+    return on_device, model, together
 
 
 def _calls_per_second(work: Callable[[], object], seconds: float) -> float:

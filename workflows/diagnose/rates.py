@@ -30,7 +30,7 @@ class Rates:
         return _in_series(self.decode, self.augment_on_host)
 
     def gain_if(self, **speed_ups: float) -> float:
-        """By how much the whole run would speed up if these fields did."""
+        """By how much the whole run would speed up if these stages did, by these factors."""
         changes = {name: getattr(self, name) * by for name, by in speed_ups.items()}
         return dataclasses.replace(self, **changes)._limit() / self._limit()
 

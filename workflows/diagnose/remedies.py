@@ -39,12 +39,12 @@ _SMALLER = {
 class Remedy:
     stage: str
     gain: float  # The factor by which the whole run would speed up.
-    basis: str  # What is known of the gain of its stage.
+    basis: str  # Whether the gain is measured, estimated or an upper bound.
     advice: str
 
 
 def find_remedies(plan: Plan, cluster: Cluster, measured: Measurements, seconds: float) -> list[Remedy]:
-    """Those worth the trouble, the bottleneck's first. Preprocessing is tried out, for `seconds` a trial."""
+    """The remedies that gain enough, the bottleneck's first. Preprocessing is tried out, for `seconds` a trial."""
     rates = measured.rates
     found = list(_for_model(plan.settings, cluster, rates))
     if measured.samples:
@@ -111,7 +111,7 @@ def _tried(settings: TrainSettings, cluster: Cluster, measured: Measurements, se
     for stage, trial in sorted(candidates, key=lambda each: rates.by_stage[each[0]])[:_MOST_TRIALS]:
         try:
             by = rate_of(trial.pp_train, tuple(trial.samples)) / rate_of(text, tuple(samples[: len(trial.samples)]))
-        except UsageError:  # The string does not work when changed so.
+        except UsageError:  # The string does not work with this change.
             continue
         if by > 1:
             yield Remedy(stage, rates.gain_if_preprocessing(by), MEASURED, trial.advice)
@@ -140,7 +140,7 @@ def _on_this_hardware(settings: TrainSettings, cluster: Cluster) -> Iterator[tup
 
 
 def _less_work(settings: TrainSettings) -> Iterator[tuple[float, str]]:
-    """By the count of operations."""
+    """Changes to the model, with gains estimated from the count of operations."""
     if settings.image_size > 112:
         size = max(96, round(settings.image_size * 0.7 / 16) * 16)
         yield (settings.image_size / size) ** 2, f"If accuracy allows, set --image_size={size}."

@@ -30,7 +30,7 @@ class Trial:
 
 
 def rebuilt_images(pp_train: str, samples: Sequence[bytes], image_size: int) -> Iterator[Trial]:
-    """The samples of these trials stand for the first of `samples`."""
+    """Trials on smaller or re-encoded copies of the first few `samples`."""
     try:
         images = [Image.open(io.BytesIO(each)) for each in samples[:_MOST_REWRITTEN]]
         side, limit = statistics.median_low(max(each.size) for each in images), _SIDE_OVER_IMAGE_SIZE * image_size

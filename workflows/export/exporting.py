@@ -31,7 +31,7 @@ class Exported:
 
 def export(settings: ExportSettings) -> Exported:
     path = settings.export_path.rstrip("/")
-    path = os.path.realpath(path) if storage.is_local(path) else path  # Through a link, to what it stands for.
+    path = os.path.realpath(path) if storage.is_local(path) else path  # A link's target is what is replaced.
     with publishing.claimed(path, settings), _scratch_path() as made:
         model = open_model(settings)
         kind = _kind(model, settings)
@@ -66,7 +66,7 @@ def _kind(model: TrainedModel, settings: ExportSettings) -> str:
 
 
 def _holder(model: TrainedModel) -> tf.Module:
-    """The variables alone: Keras's own objects would need Keras, and our classes, to load."""
+    """A module of the variables alone. Saving Keras's layers would make the export need Keras and our classes."""
     holder = tf.Module()
     holder.weights = list(named_weights(model.task).values())
     return holder

@@ -32,7 +32,7 @@ def claimed(path: str, settings: ExportSettings) -> Iterator[None]:
 
 
 def publish(made: str, path: str, class_names: Sequence[str]) -> None:
-    """An old export goes only when the new one lies complete beside it, and its class names go before it."""
+    """Replaces an old export only once the new one is complete. The old class names are removed first."""
     staged, old, labels = _beside(path, "new"), _beside(path, "old"), f"{path}.{LABELS_FILE}"
     try:
         for suffix in [""] if os.path.isfile(made) else [f"/{name}" for name in _files_in(made)]:
@@ -72,7 +72,7 @@ def _refuse_replacing(path: str, settings: ExportSettings) -> None:
 
 
 def _is_our_tflite(path: str, *kinds: str) -> bool:
-    """Ours are known by the name of their output."""
+    """Recognises our TFLite files by the name of their output."""
     if storage.is_folder(path) or storage.read_bytes(path, 8)[4:] != b"TFL3":
         return False
     content = storage.read_bytes(path)
@@ -94,12 +94,12 @@ def _files_in(folder: str) -> Iterator[str]:
 
 
 def _restore_after_kill(path: str) -> None:
-    """Between its two renames, `publish` has only put the old export aside."""
+    """Puts the old export back if `publish` was killed between its two renames, and removes leftovers."""
     if storage.exists(old := _beside(path, "old")) and not storage.exists(path):
         storage.rename(old, path)
     storage.discard(old)
     storage.discard(_beside(path, "new"))
 
 
-def _beside(path: str, role: str) -> str:
-    return os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.evenstep-{role}")
+def _beside(path: str, suffix: str) -> str:
+    return os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.evenstep-{suffix}")

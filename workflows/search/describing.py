@@ -1,4 +1,4 @@
-"""Describes photos for `index`, `search` and `match`."""
+"""Computes the descriptors of photos for `index`, `search` and `match`."""
 
 import contextlib
 import dataclasses
@@ -97,7 +97,7 @@ class Describer:
     def _local(self) -> Any:
         def local(image: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             found = self._extractor.local_features(image, tf.constant(LOCAL_SCALES), MAX_FEATURES, threshold=0.0)
-            # Without its mean, a photo's features are told apart by what differs among them.
+            # Subtracting the photo's mean feature makes its local features easier to tell apart.
             centred = found["features"] - tf.reduce_mean(found["features"], axis=0)
             return found["boxes"], tf.nn.l2_normalize(centred, axis=-1)
 

@@ -23,7 +23,7 @@ from ...settings.retrieval import IndexSettings
 from ..model import open_model
 from .describing import Describer, one_photo_at_a_time
 
-_SECONDS_PER_PART = 60  # The most work that a kill can cost.
+_SECONDS_PER_PART = 60  # A killed process loses at most this much work.
 
 
 class Indexed(NamedTuple):
@@ -45,7 +45,7 @@ def index(settings: IndexSettings) -> Indexed:
             raise UserError(f"Another evenstep has just made an index in {folder}. Run the command again.")
         storage.discard_temporaries(folder)
         if recipe:
-            index_store.write_recipe(folder, recipe)  # New parts are of the present format.
+            index_store.write_recipe(folder, recipe)  # Raises the format version, for the new parts.
         else:
             _start_index(describer, settings)
         stored = Descriptors(folder)
