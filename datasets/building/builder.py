@@ -32,6 +32,7 @@ def build_records(source: Source, settings: BuildSettings) -> tuple[dict[str, in
         names, labels, present = _number_classes(source, settings, replaced)
         splits = _splits(source, settings)
         write_splits(splits, labels, staging, settings)
+        output_folder.record_whose_labels(folder, staging)
         if names != present:
             write_class_names(os.path.join(staging, LABELS_FILE), names)
         if source.writes_relabeling:
@@ -72,7 +73,7 @@ def _number_classes(
     Shards that are not replaced keep their class numbers.
     """
     folder, own_file = settings.output_directory, os.path.join(settings.output_directory, LABELS_FILE)
-    is_users = storage.exists(own_file) and not output_folder.is_ours(folder)
+    is_users = output_folder.has_users_labels(folder)
     staying = output_folder.shards_in(folder).keys() - set(replaced)
     is_binding = storage.exists(own_file) and (is_users or bool(staying) or not settings.overwrite)
     present = read_class_names(own_file) if is_binding else []
@@ -86,6 +87,6 @@ def _number_classes(
         is_own_file = storage.is_local(own_file) and os.path.realpath(settings.labels) == os.path.realpath(own_file)
         return *number_classes(source, given, settings.labels, may_add=False), given if is_own_file else present
     known = present
-    if replaced and present and not source.numbered:
+    if replaced and present and not source.numbered and not is_users:
         known = without_gone_classes(present, source.class_names, output_folder.labels_in(folder, staying), own_file)
     return *number_classes(source, known, own_file, may_add=not is_users), present

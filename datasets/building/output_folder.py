@@ -12,11 +12,13 @@ from ...base.errors import UserError
 from ...base.files import storage
 from ...base.files.locking import locked
 from ..records import schema, shard_index, tfrecord
+from ..records.class_names import LABELS_FILE
 from ..records.patterns import BUILD_JOURNAL, SHARD_NAME
 from ..records.schema import BadRecord, features_of
 from ..records.tfrecord import BrokenShard, frames
 
 _STAGING = os.path.dirname(BUILD_JOURNAL)
+_USERS_LABELS = os.path.join(shard_index.INDEX_FOLDER, ".keep_labels")  # Says that `build` did not write labels.txt.
 
 
 @contextlib.contextmanager
@@ -44,8 +46,23 @@ def publish(folder: str, replaced: Collection[str]) -> None:
 
 
 def is_ours(folder: str) -> bool:
-    """Whether `build` wrote here before, and so the folder's labels.txt is its own."""
+    """Whether `build` wrote here before."""
     return bool(storage.list_names(os.path.join(folder, shard_index.INDEX_FOLDER)))
+
+
+def has_users_labels(folder: str) -> bool:
+    """Whether the folder has a labels.txt that was there before the first build, and so must never change."""
+    has_labels = storage.exists(os.path.join(folder, LABELS_FILE))
+    return has_labels and (not is_ours(folder) or storage.exists(os.path.join(folder, _USERS_LABELS)))
+
+
+def record_whose_labels(folder: str, staging: str) -> None:
+    """For later builds, which would otherwise take a labels.txt beside our shards for our own."""
+    if has_users_labels(folder):
+        storage.make_folder(os.path.join(staging, shard_index.INDEX_FOLDER))
+        storage.write_atomically(os.path.join(staging, _USERS_LABELS), b"")
+    else:
+        storage.remove(os.path.join(folder, _USERS_LABELS))
 
 
 def shards_in(folder: str) -> dict[str, str]:
