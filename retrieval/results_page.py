@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL import Image
 
-MARKS = (b"<title>Search results</title>",)
+MARKS = (b"img-src data:; style-src 'unsafe-inline'\">\n<title>Search results</title>",)  # The title alone is common.
 _THUMBNAIL = 160
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
