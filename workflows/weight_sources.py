@@ -54,7 +54,7 @@ def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool
         if record is None:
             raise UserError(f"{logdir} has no best checkpoint, since it has not validated yet. Leave --checkpoint out.")
         prefix, averaged = best.prefix_of(logdir, record.step), record.is_averaged if averaged is None else averaged
-    elif which == NEWEST and not checkpoints.saved_steps(logdir) and storage.exists(f"{weights}.index"):
+    elif which == NEWEST and not _has_checkpoint_files(logdir) and storage.exists(f"{weights}.index"):
         prefix = weights
     else:
         prefix = checkpoints.path_of(logdir, _step(logdir, which))
@@ -62,6 +62,11 @@ def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool
         return _of_run(prefix, config, bool(averaged))
     except UnknownWeights as problem:
         raise UserError(f"The weights in {prefix} cannot be used: {problem}.") from None
+
+
+def _has_checkpoint_files(logdir: str) -> bool:
+    """The listing may still name checkpoints that were deleted to save space."""
+    return any(checkpoint_files.suffixes_of(checkpoints.path_of(logdir, n)) for n in checkpoints.saved_steps(logdir))
 
 
 def _step(logdir: str, which: str) -> int:
