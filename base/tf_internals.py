@@ -5,12 +5,16 @@
 
 import contextlib
 import ctypes
+import functools
 import os
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
 
@@ -33,7 +37,24 @@ def peer_answers(task: str, seconds: float) -> bool:
     return True
 
 
+def abort_collectives() -> None:
+    """Makes those that are waiting, and all later ones, fail."""
+    context.context().abort_collective_ops(tf.errors.UNAVAILABLE, "A worker has left.")
+
+
 def disable_peer_checks() -> None:
     """TensorFlow's two ways of watching peers both wait without limit for one that never starts."""
     context.context().configure_coordination_service(service_type="")
     CollectiveAllReduceExtended._enable_check_health = False
+
+
+@contextlib.contextmanager
+def overriding_gradient(op_type: str, gradient: Callable[..., Any]) -> Iterator[None]:
+    """`gradient` gets the usual function as its first argument. A tape ignores a graph's `gradient_override_map`."""
+    entry = ops._gradient_registry._registry[op_type]
+    usual = entry["type"]
+    entry["type"] = functools.partial(gradient, usual)
+    try:
+        yield
+    finally:
+        entry["type"] = usual

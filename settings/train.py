@@ -22,7 +22,7 @@ from .options import (
 )
 
 STRATEGIES = ("auto", "mirrored", "multi_worker", "tpu")
-PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 OPTIMIZERS = ("sgd", "adamw", "lamb", "lars")
 SCHEDULES = ("linear", "cosine", "constant", "step")
 
@@ -101,9 +101,17 @@ class HardwareFlags:
     micro_batch_size: int = option(
         0, "Examples per forward pass, for gradient accumulation. Default: a device's share.", ANNOUNCED, BATCH
     )
-    precision: str = option("float32", "Full or mixed precision.", ANNOUNCED, choices=PRECISIONS)
-    jit_compile: bool | None = option(None, "Compile forward and backward with XLA. Default: on GPUs.", FREE)
-    deterministic: bool = option(False, "On GPUs, use only bit-exact kernels and no TF32.", ANNOUNCED)
+    precision: str = option(
+        "float32",
+        "The type that layers compute in. `auto`: 16 bits on hardware that has them.",
+        ANNOUNCED,
+        choices=PRECISIONS,
+    )
+    jit_compile: bool | None = option(None, "Compile the step with XLA. Default: on GPUs.", FREE)
+    deterministic: bool = option(False, "Give the same bits on any number of devices and cores.", ANNOUNCED)
+    cpu_threads: int = option(
+        4, "Threads for each op on a CPU. The bits depend on it.", ANNOUNCED, DEVICES, needs=("deterministic", True)
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Runs the model over validation and retrieval sets, with each example counted exactly once."""
 
-import collections
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -74,7 +74,7 @@ class Validator:
         self._loop = EvalLoop(cluster.strategy, feeds, self._sum_batch, is_eager=settings.debug)
         self._replica_sums = self._sum_on_replica
         if not settings.debug:
-            jit_compile = cluster.compiles(settings.jit_compile) or None
+            jit_compile = cluster.compiles(settings) or None
             self._replica_sums = tf.function(self._sum_on_replica, autograph=False, jit_compile=jit_compile)
 
     @property
@@ -99,10 +99,10 @@ class Validator:
         for name in self._feeds:
             if (parts := self._loop.over(name, should_continue, on_bad_records)) is None:
                 return None
-            # Python's floats count exactly; float32 would not.
-            totals: dict[str, float] = collections.defaultdict(float)
-            for tag, total in (item for sums in parts for item in sums.items()):
-                totals[tag] += float(total)
+            # Added exactly, so that it does not matter how the micro-batches were spread over replicas.
+            totals = (
+                {tag: math.fsum(np.concatenate([part[tag] for part in parts])) for tag in parts[0]} if parts else {}
+            )
             examples, prefix = round(totals.pop("examples", 0)), f"{top}{name}/" if name else top
             scores[f"{prefix}examples"] = examples
             scores |= {prefix + tag: total / examples for tag, total in totals.items() if examples}
@@ -115,7 +115,9 @@ class Validator:
     def _sum_batch(self, batch: Batch, set_name: str) -> dict[str, tf.Tensor]:
         strategy = self._cluster.strategy
         sums = strategy.run(lambda own: self._replica_sums(own, set_name), args=(batch,))
-        return {name: strategy.reduce("SUM", sums[name], axis=None) for name in sorted(sums)}
+        names = sorted(sums)
+        rows = strategy.run(lambda own: tf.stack([own[name] for name in names])[tf.newaxis], args=(sums,))
+        return dict(zip(names, tf.unstack(strategy.gather(rows, axis=0), len(names), axis=1), strict=True))
 
     def _sum_on_replica(self, batch: Batch, set_name: str) -> dict[str, tf.Tensor]:
         values = self._task.validation_values(*self._feeds[set_name].preprocess_on_device(batch))
@@ -126,11 +128,18 @@ class Validator:
 
 class Collector:
     def __init__(
-        self, cluster: Cluster, feeds: Mapping[str, ValidationFeed], work: Callable[[tf.Tensor, Targets], Batch]
+        self,
+        cluster: Cluster,
+        feeds: Mapping[str, ValidationFeed],
+        work: Callable[[tf.Tensor, Targets], Batch],
+        compiles: bool = False,
     ) -> None:
+        def work_on(batch: Batch, name: str) -> Batch:
+            return work(*feeds[name].preprocess_on_device(batch))
+
         self._strategy = cluster.strategy
         self._feeds = feeds
-        self._work = work
+        self._work = tf.function(work_on, autograph=False, jit_compile=True) if compiles else work_on
         self._loop = EvalLoop(cluster.strategy, feeds, self._gather)
         self.steps = sum(feed.steps for feed in feeds.values())
 
@@ -154,7 +163,7 @@ class Collector:
                 "fingerprints": own["fingerprints"],
                 "mask": tf.cast(own["mask"], tf.int32),
             }
-            return self._work(*self._feeds[name].preprocess_on_device(own)) | passed
+            return self._work(own, name) | passed
 
         rows = self._strategy.run(on_replica, args=(batch,))
         return {key: self._strategy.gather(rows[key], axis=0) for key in sorted(rows)}

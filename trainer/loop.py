@@ -21,6 +21,7 @@ from .logdir.history import History
 from .profiling import Profiler
 from .progress import InputWatch, Progress, Throughput
 from .protocols import TOTAL_LOSS, TrainingFeed
+from .step.accumulation import sums_integers
 from .step.state import TrainState
 from .step.steps import StepOutputs, Steps
 from .summaries import Report, describe_step
@@ -46,7 +47,10 @@ class Cadence:
         return self._is_due(step, self.settings.report_interval) or self.validates(step)
 
     def saves(self, step: int) -> bool:
-        return self._is_due(step, self.settings.save_interval) or step == self.end
+        return self.always_saves(step) or step == self.end
+
+    def always_saves(self, step: int) -> bool:
+        return self._is_due(step, self.settings.save_interval)
 
     def steps_until_due(self, step: int) -> int:
         intervals = (self.settings.report_interval, self.settings.eval_interval, self.settings.save_interval)
@@ -96,6 +100,8 @@ class Loop:
             return
         distribute = self.cluster.strategy.distribute_datasets_from_function
         batches = iter(distribute(lambda host: self.feed.batches(self._first_step, host)))
+        if self.cluster.compiles(self._settings) or self.cluster.device_type == "TPU":
+            self.progress.announce_compilation()
         while self.step < self.cadence.end and not self.stop_signal:
             outputs = self._take_steps(batches)
             self._sync_hosts()
@@ -109,7 +115,8 @@ class Loop:
                 batches, count, self.cadence.reports(self.step + count)
             )
             if int(finite_steps) < count:
-                self._diverge(self.step + int(finite_steps) + 1, "the loss or its gradient")
+                is_summed = sums_integers(self.cluster, self._settings)
+                self._diverge(self.step + int(finite_steps) + 1, "the loss or its gradient", is_summed)
             seconds = time.perf_counter() - started
         self.bad_records.add(self.feed, list(enumerate(bad.numpy(), start=self.step + 1)))
         if self.step > self._first_step:
@@ -128,13 +135,17 @@ class Loop:
         self.stop_signal, self._steps_per_call = int(signals.max()), int(groupings.min())
 
     def _do_what_is_due(self, outputs: StepOutputs) -> None:
+        saves = self.cadence.saves(self.step) or self.stop_signal
+        digest = self.state.digest() if saves and self.cluster.is_chief else ""
         if self.cadence.reports(self.step):
             report = describe_step(outputs, self.cluster, self.state.task, self.feed.value_range)
             report.scalars.update(self._throughput.scalars(self._settings.batch_size) | self.bad_records.scalars())
             self._throughput = Throughput()
+            if self.cadence.always_saves(self.step):  # The log must not show where the run was stopped.
+                report = dataclasses.replace(report, state_digest=digest)
             self._log(report, self._validate_or_keep_progress(report))
-        if self.cadence.saves(self.step) or self.stop_signal:
-            self._save()
+        if saves or self.stop_signal:  # A signal may have come during validation.
+            self._save(digest)
 
     def _validate_or_keep_progress(self, report: Report) -> dict[str, float]:
         try:
@@ -183,12 +194,13 @@ class Loop:
             self.history.add(self.step, self.cluster.replicas, report, scores)
         self.progress.show(self.step, report.scalars, scores)
 
-    def _save(self) -> None:
+    def _save(self, digest: str) -> None:
         self._check_weights()
         with self.cluster.together(f"save step {self.step}"):
             self._confirm_lease()
             if self.cluster.is_chief:
                 self.checkpoints.save(self.step)
+                self.progress.saved(self.step, digest or self.state.digest())
         self._saved_step = self.step
         if self.best:
             self.best.settle()
@@ -201,9 +213,10 @@ class Loop:
         if name := self.state.first_non_finite():
             self._diverge(self.step, f"the weight {name}")
 
-    def _diverge(self, step: int, culprit: str) -> NoReturn:
+    def _diverge(self, step: int, culprit: str, is_summed: bool = False) -> NoReturn:
         kept = f"The checkpoint of step {self._saved_step} is untouched" if self._saved_step else "Nothing was saved"
+        limit = " or too large for the sums of --deterministic" if is_summed else ""
         raise Diverged(
-            f"Training diverged at step {step}: {culprit} is not finite. {kept}. "
+            f"Training diverged at step {step}: {culprit} is not finite{limit}. {kept}. "
             "Run again with a lower --initial_lr or --clip_norm, or with --warmup_steps."
         )

@@ -43,6 +43,13 @@ class Progress:
         self._bar = progress_bar("Training", end, hidden=silent, initial=first_step, bar_format=layout, miniters=1)
         self._bar.set_postfix_str("compiling")
 
+    def announce_compilation(self) -> None:
+        if not self._silent:
+            say("Compiling the step with XLA for each device. For a large model that takes minutes.")
+
+    def saved(self, step: int, digest: str) -> None:
+        say(f"step {step}/{self._settings.max_iters}: saved, state_digest {digest}")
+
     def advance(self, step: int, loss: float, throughput: Throughput) -> None:
         self._bar.set_postfix_str(self._status(step, loss, throughput.steps / throughput.seconds), refresh=False)
         self._bar.update(step - self._bar.n)

@@ -15,11 +15,12 @@ from .step.steps import StepOutputs
 class Report:
     scalars: dict[str, float]
     pictures: dict[str, np.ndarray]  # Batches of images with values from 0 to 1.
+    state_digest: str = ""
 
 
 def describe_step(outputs: StepOutputs, cluster: Cluster, task: Task, value_range: np.ndarray) -> Report:
     """Covers the whole global batch, so every host must take part."""
-    values = {tag: cluster.strategy.gather(outputs.values[tag], axis=0).numpy() for tag in sorted(outputs.values)}
+    values = cluster.gather(outputs.values)
     lowest, highest = values.pop("image_range/min"), values.pop("image_range/max")
     counts = values.pop("mask", np.ones_like(lowest)).astype(bool)
     scalars, pictures = task.summarize({tag: value for tag, value in values.items() if value.ndim > 1})

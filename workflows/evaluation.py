@@ -71,8 +71,12 @@ def scored_feeds(
 
 
 class RetrievalScorer:
-    def __init__(self, cluster: Cluster, task: Any, feeds: Mapping[str, ValidationFeed]) -> None:
-        self._collector = Collector(cluster, feeds, lambda images, _: {"descriptors": unit_descriptors(task, images)})
+    def __init__(
+        self, cluster: Cluster, task: Any, feeds: Mapping[str, ValidationFeed], compiles: bool = False
+    ) -> None:
+        self._collector = Collector(
+            cluster, feeds, lambda images, _: {"descriptors": unit_descriptors(task, images)}, compiles
+        )
         self.steps = self._collector.steps
 
     def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, float] | None:

@@ -1,11 +1,12 @@
 """Resolves a run's settings, and finds every error that can be found before its model is built."""
 
+import contextlib
 import dataclasses
 import os
 
 from ..base.calls import options_text, parse_options
 from ..base.console import notice
-from ..base.errors import UsageError
+from ..base.errors import UsageError, UserError
 from ..base.files import storage
 from ..base.version import VERSION
 from ..datasets.pipeline.fake_feed import sized_like_real_data
@@ -23,12 +24,21 @@ from ..settings.forms import plugin_paths
 from ..settings.layers import TrainRequest
 from ..settings.recipes import is_shipped
 from ..settings.train import TrainFlags, TrainSettings
+from ..trainer.distribute import strategies
 from ..trainer.distribute.cluster import Cluster
+from ..trainer.distribute.devices import best_precision, fix_thread_count
 from ..trainer.logdir import checkpoints, resume_rules
 from ..trainer.logdir.config import FILE, RunConfig, read_config
 from .planned_run import Plan
 from .plugins import load_plugins, refuse_untrusted
 from .weight_sources import note_assumptions, open_weights
+
+
+def connect(request: TrainRequest, trains: bool = True) -> contextlib.AbstractContextManager[Cluster]:
+    """Starts TensorFlow, whose thread count cannot change afterwards, and so cannot wait for the plan."""
+    with contextlib.suppress(UserError):  # Planning meets it again, when the other workers can be told.
+        fix_thread_count(given_flags(request, earlier_run(request, trains)))
+    return strategies.connect(request.flags)
 
 
 def plan_run(
@@ -47,8 +57,10 @@ def plan_run(
     # What follows from the model and the devices.
     derived = dict(task_class(flags.task).derived_settings(flags, find_backbone(flags)))
     derived["micro_batch_size"] = resolution.micro_batch_size(flags, request.typed, cluster.replicas)
+    if flags.precision == "auto":
+        derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
     resolution.check_batch_augmentation(flags, derived["micro_batch_size"])
-    pp_train, pp_eval = preprocessing_pair(flags, cluster.augments_on_device(flags.augment_on))
+    pp_train, pp_eval = preprocessing_pair(flags, cluster.augments_on_device(flags))
     if weights:
         derived["backbone_lr_scale"] = resolution.backbone_lr_scale(flags, request, weights.largest_adam_rate)
     for preprocessing in (pp_train, pp_eval) if flags.weight_source else ():

@@ -24,7 +24,7 @@ from ..trainer.profiling import Profiler
 from ..trainer.progress import Progress
 from ..trainer.step.state import TrainState
 from .evaluation import RetrievalScorer, scored_feeds
-from .plan import earlier_run, plan_run
+from .plan import connect, earlier_run, plan_run
 from .planned_run import Plan
 from .training_summary import say_summary
 
@@ -40,7 +40,7 @@ class TrainingResult:
 def train(request: TrainRequest) -> TrainingResult | None:
     """Only the chief gets the result."""
     logdir = request.flags.logdir
-    with strategies.connect(request.flags) as cluster, contextlib.ExitStack() as stack:
+    with connect(request) as cluster, contextlib.ExitStack() as stack:
         with cluster.together("start"):
             lease = stack.enter_context(ownership.claimed(logdir)) if cluster.is_chief else None
             if cluster.is_chief:
@@ -83,6 +83,7 @@ def _train(plan: Plan, cluster: Cluster, lease: Lease | None) -> int:
         loop.run(plan.validation_pending)
     if loop.stop_signal:
         say(f"Step {loop.step} is saved. The same command resumes from there." if loop.step else "No step was taken.")
+        cluster.leave()
         raise Stopped(loop.stop_signal)
     return loop.step
 
@@ -130,7 +131,7 @@ def make_validator(plan: Plan, cluster: Cluster, state: TrainState, limit: int) 
     settings = plan.settings
     batch_size, masks = cluster.replicas * settings.micro_batch_size, settings.max_bad_records > 0
     feeds, for_retrieval = scored_feeds(plan.data, plan.pp_eval, batch_size, masks, limit)
-    scorers = [RetrievalScorer(cluster, state.task, for_retrieval)] if for_retrieval else []
+    scorers = [RetrievalScorer(cluster, state.task, for_retrieval, cluster.compiles(settings))] if for_retrieval else []
     return Validator(cluster, state.task, state.ema, feeds, settings, scorers)
 
 

@@ -53,6 +53,8 @@ def _describe_devices(plan: Plan, cluster: Cluster) -> str:
         traits.append("oneDNN")
     if plan.settings.debug:
         traits.append("eager")
-    elif cluster.compiles(plan.settings.jit_compile):
+    elif cluster.compiles(plan.settings):
         traits.append("XLA")
+    if plan.settings.deterministic:
+        traits.append(f"deterministic on {counted(plan.settings.cpu_threads, 'thread')}")
     return ", ".join(traits)

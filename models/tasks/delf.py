@@ -174,9 +174,12 @@ class Delf(Task):
 def _sparsity(maps: FeatureMaps, reported: tf.Tensor) -> dict[str, tf.Tensor]:
     """The share of zeros in each map. It reads every activation again, so other steps skip it."""
     detached = [tf.stop_gradient(features) for features in maps.values()]
-    shares = tf.cond(
-        reported,
-        lambda: [tf.reduce_mean(tf.cast(tf.equal(features, 0), tf.float32), axis=[1, 2, 3]) for features in detached],
-        lambda: [tf.zeros(features.shape[:1]) for features in detached],
-    )
+
+    def measure() -> list[tf.Tensor]:
+        return [tf.reduce_mean(tf.cast(tf.equal(features, 0), tf.float32), axis=[1, 2, 3]) for features in detached]
+
+    def skip() -> list[tf.Tensor]:
+        return [tf.zeros(features.shape[:1]) for features in detached]
+
+    shares = measure() if tf.get_static_value(reported) else tf.cond(reported, measure, skip)
     return {f"sparsity/{name}": share for name, share in zip(maps, shares, strict=True)}

@@ -10,40 +10,65 @@ import numpy as np
 import tensorflow as tf
 
 from ...base.errors import UserError
+from ...settings.train import TrainFlags
 
 
 @dataclasses.dataclass
 class Cluster:
-    """As driven by one process. `trainer.workers` extends it to one process per host."""
+    """As driven by one process. `workers` extends it to one process per host."""
 
     strategy: tf.distribute.Strategy
     device_type: str
     hosts: int = 1
     is_chief: bool = True
 
+    def __post_init__(self) -> None:
+        self._gather = tf.function(self._gather_as_matrix, autograph=False)
+
     @property
     def replicas(self) -> int:
         return self.strategy.num_replicas_in_sync
 
-    def compiles(self, jit_compile: bool | None) -> bool:
-        """Whether to wrap forward and backward in XLA. On a CPU it slows convolutions; a TPU compiles all anyway."""
-        return self.device_type != "TPU" and (self.device_type == "GPU" if jit_compile is None else jit_compile)
+    def compiles(self, flags: TrainFlags) -> bool:
+        """Whether to compile the step with XLA. On a CPU it slows convolutions; a TPU compiles all anyway."""
+        wanted = self.device_type == "GPU" if flags.jit_compile is None else flags.jit_compile
+        return wanted and self.device_type != "TPU" and not flags.debug
 
-    def augments_on_device(self, augment_on: str) -> bool:
-        """A CPU is quicker on one image at a time, and a TPU is slow to gather single pixels."""
-        return self.device_type == "GPU" if augment_on == "auto" else augment_on == "device"
+    def augments_on_device(self, flags: TrainFlags) -> bool:
+        """A CPU is quicker on one image at a time, a TPU is slow to gather pixels, and a GPU needs XLA for uint8."""
+        by_default = self.device_type == "GPU" and self.compiles(flags)
+        return by_default if flags.augment_on == "auto" else flags.augment_on == "device"
 
     def first_replica(self, values: Any) -> Any:
         """One copy of values on which all replicas agree."""
         return self.strategy.experimental_local_results(values)[0]
 
+    def gather(self, values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The rows of all replicas, by one collective in a traced function. An eager one would trace at each call."""
+        specs = {tag: self.first_replica(values[tag]) for tag in sorted(values)}
+        widths = [spec.shape[1:].num_elements() for spec in specs.values()]
+        columns = np.split(self._gather([values[tag] for tag in specs]).numpy(), np.cumsum(widths)[:-1], axis=1)
+        return {
+            tag: part.reshape(len(part), *spec.shape[1:]).astype(spec.dtype.as_numpy_dtype)
+            for (tag, spec), part in zip(specs.items(), columns, strict=True)
+        }
+
+    def _gather_as_matrix(self, values: list[Any]) -> tf.Tensor:
+        def side_by_side(own: list[tf.Tensor]) -> tf.Tensor:
+            return tf.concat([tf.reshape(tf.cast(each, tf.float32), [each.shape[0], -1]) for each in own], axis=1)
+
+        return self.strategy.gather(self.strategy.run(side_by_side, args=(values,)), axis=0)
+
     def exchange(self, numbers: Sequence[int]) -> np.ndarray:
         """The numbers of every process, a row each. All processes must call it at the same point."""
         return np.array([numbers], np.int64)
 
+    def leave(self) -> None:
+        """The last call of every process, after which it may exit."""
+
     @contextlib.contextmanager
     def together(self, work: str) -> Iterator[None]:
-        """No process leaves the block before all have finished it, and a fault in one stops them all."""
+        """No process leaves the block before all have finished it, and an error in one stops them all."""
         try:
             yield
         except UserError:

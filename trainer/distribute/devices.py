@@ -1,6 +1,8 @@
 """Finds the devices of this machine."""
 
+import contextlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,10 +13,13 @@ import tensorflow as tf
 
 from ...base.console import counted
 from ...base.errors import UsageError
+from ...base.runtime import computes_bfloat16
+from ...settings.train import TrainFlags
 from .cluster import Cluster
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
+_VOLTA, _AMPERE = 7, 8  # The compute capabilities that brought tensor cores for float16 and for bfloat16.
 
 
 def claim_devices(wanted: int) -> tuple[str, int]:
@@ -34,6 +39,22 @@ def claim_devices(wanted: int) -> tuple[str, int]:
     return ("GPU", wanted or len(gpus)) if gpus else ("CPU", wanted or 1)
 
 
+def fix_thread_count(flags: TrainFlags) -> None:
+    """Kernels cut their sums by the number of threads, which TensorFlow would take from the number of cores."""
+    if flags.deterministic:
+        with contextlib.suppress(RuntimeError):  # TensorFlow runs already; `strategies.configure` says so.
+            tf.config.threading.set_intra_op_parallelism_threads(flags.cpu_threads)
+
+
+def best_precision(device_type: str) -> str:
+    """What --precision=auto stands for."""
+    if device_type == "GPU":
+        details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+        generation = min(each.get("compute_capability", (0,))[0] for each in details)
+        return "mixed_bfloat16" if generation >= _AMPERE else "mixed_float16" if generation >= _VOLTA else "float32"
+    return "mixed_bfloat16" if device_type == "TPU" or computes_bfloat16() else "float32"
+
+
 def one_machine(wanted: int) -> Cluster:
     device_type, count = claim_devices(wanted)
     reduction = tf.distribute.ReductionToOneDevice() if device_type == "CPU" else None
@@ -46,14 +67,32 @@ def unused_gpu_advice() -> str | None:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
     if _driver_lists_gpu():
-        install = shlex.join([sys.executable, "-m", "pip", "install", f"tensorflow[and-cuda]=={tf.__version__}"])
-        return f"An NVIDIA GPU is present, but TensorFlow cannot use it. Install its CUDA libraries: {install}"
+        return f"An NVIDIA GPU is present, but TensorFlow cannot use it. {_remedy(_tensorflow_complaint())}"
     if _bus_has_gpu():
         return (
             "An NVIDIA GPU is present, but no driver answers (nvidia-smi must work). Install one, on Ubuntu with: "
             "sudo ubuntu-drivers install. In Docker, add --gpus=all."
         )
     return None
+
+
+def _tensorflow_complaint() -> str:
+    """TensorFlow gives its reason only in its log, once, while it loads. So another process loads it."""
+    command = [sys.executable, "-c", "import tensorflow as tf; tf.config.list_physical_devices()"]
+    verbose = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"}
+    log = subprocess.run(command, env=verbose, capture_output=True, errors="replace", check=False).stderr
+    found = re.search(r"\] (failed call to cuInit.*|Cannot dlopen some GPU libraries|Ignoring visible gpu.*)", log)
+    return found[1] if found else ""
+
+
+def _remedy(complaint: str) -> str:
+    said = f"It says: {complaint.rstrip('.')}. " if complaint else ""
+    if "cuInit" in complaint:
+        return f"{said}Mend or upgrade the NVIDIA driver: this TensorFlow needs version 525 or later."
+    if complaint.startswith("Ignoring"):
+        return f"{said}Use a newer GPU."
+    install = shlex.join([sys.executable, "-m", "pip", "install", f"tensorflow[and-cuda]=={tf.__version__}"])
+    return f"{said}Install its CUDA libraries: {install}"
 
 
 def _driver_lists_gpu() -> bool:

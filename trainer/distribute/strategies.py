@@ -5,6 +5,7 @@ import importlib.metadata
 
 import tensorflow as tf
 
+from ...base.console import notice
 from ...base.errors import UsageError, UserError, reason
 from ...base.files import storage
 from ...settings.train import TrainFlags, TrainSettings
@@ -30,6 +31,11 @@ def configure(cluster: Cluster, settings: TrainSettings, reads_local_files: bool
     if cluster.device_type == "TPU":
         _check_for_tpu(cluster, settings, reads_local_files)
     if settings.deterministic:
+        if tf.config.threading.get_intra_op_parallelism_threads() != settings.cpu_threads:
+            notice(
+                f"TensorFlow was already running, so --cpu_threads={settings.cpu_threads} has no effect, and the bits "
+                "may differ from those of other runs. Train in a new process to avoid that."
+            )
         tf.config.experimental.enable_op_determinism()
         tf.config.experimental.enable_tensor_float_32_execution(False)
 

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from ...base.console import counted, say
-from ...base.errors import UsageError, UserError, listing, reason
+from ...base.errors import Diverged, UsageError, UserError, listing, reason
 from ...base.signals import stopping_at_once
-from ...base.tf_internals import disable_peer_checks, peer_answers
+from ...base.tf_internals import abort_collectives, disable_peer_checks, peer_answers
 from ...settings.train import TrainFlags
 from .cluster import Cluster
 from .devices import claim_devices
@@ -26,11 +26,33 @@ _PROBE_SECONDS = 3.0
 
 @dataclasses.dataclass
 class WorkerCluster(Cluster):
+    peers: Sequence[Worker] = ()
+
     def __post_init__(self) -> None:
-        self._gather = tf.function(self._gather_over_replicas, autograph=False)
+        super().__post_init__()
+        self._exchange = tf.function(self._gather_over_replicas, autograph=False)
 
     def exchange(self, numbers: Sequence[int]) -> np.ndarray:
-        return self._gather(tf.constant([numbers], tf.int64)).numpy()[:: self.replicas // self.hosts]
+        return self._exchange(tf.constant([numbers], tf.int64)).numpy()[:: self.replicas // self.hosts]
+
+    def leave(self) -> None:
+        """A worker that simply exited could take its part of the last collective with it, before a peer has it.
+
+        This one can suffer the same, but a peer that has left it shows that all have reached it.
+        """
+        done = threading.Event()
+
+        def give_up_when_alone() -> None:
+            while not done.wait(0.2):
+                if not all(map(answers, self.peers)):
+                    return abort_collectives()
+
+        watcher = threading.Thread(target=give_up_when_alone, daemon=True)
+        watcher.start()
+        with contextlib.suppress(tf.errors.OpError):
+            self.exchange([0])
+        done.set()
+        watcher.join()
 
     def _gather_over_replicas(self, row: tf.Tensor) -> tf.Tensor:
         return self.strategy.gather(self.strategy.run(tf.identity, args=(row,)), axis=0)
@@ -44,12 +66,17 @@ def joined(topology: Topology, settings: TrainFlags) -> Iterator[Cluster]:
         raise UsageError("A worker without GPUs is one device. Drop --num_devices, and start more workers instead.")
     strategy = _start_server(topology, gpus=count if device_type == "GPU" else 0)
     peers = [worker for worker in topology.workers if worker != topology.me]
+    cluster = WorkerCluster(strategy, device_type, len(topology.workers), topology.me == topology.workers[0], peers)
     with stopping_at_once():  # Again, since starting a server can replace the handler of SIGTERM.
         say(f"This is {topology.me}, waiting for {counted(len(peers), 'other')}.")
         wait_for(peers, settings.worker_timeout)
         with watching(peers, min(settings.worker_timeout, SILENCE_SECONDS)):
             try:
-                yield WorkerCluster(strategy, device_type, len(topology.workers), topology.me == topology.workers[0])
+                yield cluster
+                cluster.leave()
+            except Diverged:  # All workers see that at the same step.
+                cluster.leave()
+                raise
             except tf.errors.OpError as error:
                 gone = ", ".join(str(peer) for peer in peers if not answers(peer))
                 problem = f"Lost {gone}" if gone else f"A step failed on one of the workers ({reason(error)})"
@@ -61,9 +88,12 @@ def _start_server(topology: Topology, gpus: int) -> tf.distribute.Strategy:
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
         topology.cluster_spec(), task_type=me.job, task_id=me.index, num_accelerators={"GPU": gpus}
     )
+    # Left to choose, TensorFlow sends gradients between hosts by gRPC, also from GPUs.
+    ways = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.AUTO)
     disable_peer_checks()
     try:
-        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     except tf.errors.OpError as error:
         raise UserError(f"Cannot listen as {me}: {reason(error)}. Is that port in use?") from None
 

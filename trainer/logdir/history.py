@@ -73,7 +73,8 @@ class History:
             self._events.add(step, report.scalars, report.pictures)
             if scores:
                 self._events.add(step, scores, {})
-            self._metrics.append({"step": step, "replicas": replicas} | dict(sorted(report.scalars.items())) | scores)
+            row: Row = {"step": step, "replicas": replicas} | dict(sorted(report.scalars.items())) | scores
+            self._metrics.append(row | ({"state_digest": report.state_digest} if report.state_digest else {}))
 
     def add_late_scores(self, step: int, scores: dict[str, float]) -> None:
         """Completes the newest step, whose validation was interrupted."""

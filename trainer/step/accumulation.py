@@ -1,5 +1,6 @@
 """One replica's part of a step: forward and backward over its micro-batches, then the sum over all replicas."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -7,107 +8,148 @@ import tensorflow as tf
 from ...base.cpu_tuning import tuning_for_cpu
 from ...base.errors import UserError
 from ...settings.train import TrainSettings
+from ..distribute.buckets import sum_over_replicas
 from ..distribute.cluster import Cluster
 from ..protocols import TOTAL_LOSS, Batch, DevicePreprocessor
+from .deterministic_gradients import deterministic_gradients
 from .state import TrainState
+from .sums import FloatSummation, IntegerSummation, Summation, Sums, Totals
 
 PICTURES = 3
 
 
-class Sums(NamedTuple):
-    """What adds up over micro-batches and replicas."""
-
-    loss: tf.Tensor  # Already divided by the global batch size, as the gradients are.
-    gradients: list[tf.Tensor]
-    batch_norm_updates: list[tf.Tensor]  # How far each micro-batch would move the moving statistics.
-
-
 class Result(NamedTuple):
-    sums: Sums
+    totals: Totals  # As the accumulator's `summation` keeps them.
     values: dict[str, tf.Tensor]  # The task's, with a row per example.
     pictures: tf.Tensor  # The first images, as the model saw them.
 
 
+def sums_integers(cluster: Cluster, settings: TrainSettings) -> bool:
+    """A single micro-batch leaves nothing to add, and a TPU has no all-reduce for int64."""
+    return settings.deterministic and settings.micro_batch_size < settings.batch_size and cluster.device_type != "TPU"
+
+
 class Accumulator:
     def __init__(self, cluster: Cluster, state: TrainState, feed: DevicePreprocessor, settings: TrainSettings) -> None:
-        jit_compile = cluster.compiles(settings.jit_compile)
-        self._tunes_for_cpu = cluster.device_type == "CPU" and not jit_compile and not settings.debug
-        self._task = state.task
-        self._weights = list(state.weights.values())
-        self._feed = feed
-        self._batch_size = settings.batch_size
-        self._micro_batch_size = settings.micro_batch_size
-        self._traced = tf.function(self._micro_step, autograph=False, jit_compile=jit_compile or None)
-        self._statistics = state.statistics
-        # A function within a function lengthens the start. It pays if it is compiled, or traced once for many uses.
-        self._is_inlined = settings.debug or (cluster.replicas == 1 and not jit_compile)
+        compiles, is_exact = (
+            cluster.compiles(settings),
+            sums_integers(cluster, settings),
+        )
+        self._is_plain_cpu = cluster.device_type == "CPU" and not compiles
+        self._state, self._feed, self._settings = state, feed, settings
+        self.summation: Summation = FloatSummation(state, cluster.replicas)
+        if is_exact:
+            micro_batches = settings.batch_size // settings.micro_batch_size
+            self.summation = IntegerSummation(state, micro_batches, fuses=not compiles and not settings.debug)
+
+        # XLA rounds each program in its own way. For the same bits, all replica counts must call the same program.
+        self._unrolls = settings.debug or (compiles and is_exact)
+        self._add: Any = self._add_micro_batch
+        if not settings.debug:
+            self._add = tf.function(self._add, autograph=False, jit_compile=(compiles and is_exact) or None)
+        self._own_part = self._accumulate
+        if compiles and not is_exact:
+            self._own_part = tf.function(self._accumulate, autograph=False, jit_compile=True)
 
     def __call__(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
-        """The sums over the whole global batch, and the task's values for this replica's examples."""
-        count = batch["labels"].shape[0] // self._micro_batch_size
-        if count == 1:
-            micro_step = self._micro_step if self._is_inlined else self._traced
-            result = micro_step(batch, loss_scale, reported)
-        else:
-            result = self._accumulate(batch, count, loss_scale, reported)
-        return result._replace(sums=_sum_over_replicas(result.sums))
+        """The totals of the whole global batch, and the task's values for this replica's examples."""
+        result = self._own_part(batch, loss_scale, reported)
+        return result._replace(totals=sum_over_replicas(result.totals))
 
-    def _accumulate(self, batch: Batch, count: int, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
+    def _accumulate(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
+        count = batch["labels"].shape[0] // self._settings.micro_batch_size
+        if self._unrolls:
+            result = self._unrolled(batch, count, loss_scale, reported)
+        elif count > 1:
+            result = self._looped(batch, count, loss_scale, reported)
+        else:
+            # A function within a function lengthens the start. It pays if it is traced once for many uses.
+            is_alone = tf.distribute.get_replica_context().num_replicas_in_sync == 1
+            result = (self._add_micro_batch if is_alone else self._add)(None, batch, loss_scale, reported)
+        return result._replace(totals=self.summation.for_all_reduce(result.totals))
+
+    def _unrolled(self, batch: Batch, count: int, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
+        parts = {key: tf.split(value, count) for key, value in batch.items()}
+        totals, rows, pictures = self.summation.zeros(), [], []
+        for number in range(count):
+            totals, values, images = self._add(totals, {key: parts[key][number] for key in parts}, loss_scale, reported)
+            rows.append(values)
+            pictures.append(images)
+        return Result(totals, {tag: tf.concat([each[tag] for each in rows], 0) for tag in rows[0]}, pictures[0])
+
+    def _looped(self, batch: Batch, count: int, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
         stacked = {key: tf.reshape(value, [count, -1, *value.shape[1:]]) for key, value in batch.items()}
 
         def arguments(number: tf.Tensor | int) -> tuple[Batch, tf.Tensor, tf.Tensor]:
             return {key: value[number] for key, value in stacked.items()}, loss_scale, reported
 
-        if tf.executing_eagerly():
-            sums, values, pictures = zip(*(self._micro_step(*arguments(n)) for n in range(count)), strict=True)
-            total = _each(lambda *parts: tf.add_n(parts), *sums)
-            return Result(total, _each(lambda *parts: tf.concat(parts, 0), *values), pictures[0])
-
-        def add_next(number: tf.Tensor, totals: Sums, rows: dict[str, Any], first: tf.Tensor) -> tuple[Any, ...]:
-            sums, values, pictures = self._traced(*arguments(number))
+        def add_next(number: tf.Tensor, totals: Totals, rows: dict[str, Any], first: tf.Tensor) -> tuple[Any, ...]:
+            totals, values, pictures = self._add(totals, *arguments(number))
             rows = {tag: rows[tag].write(number, values[tag]) for tag in rows}
-            return number + 1, _each(tf.add, totals, sums), rows, tf.where(number == 0, pictures, first)
+            return number + 1, totals, rows, tf.where(number == 0, pictures, first)
 
-        sums, values, pictures = self._traced.get_concrete_function(*arguments(0)).structured_outputs
+        zeros = self.summation.zeros()
+        _, values, pictures = self._add.get_concrete_function(zeros, *arguments(0)).structured_outputs
         rows = {tag: tf.TensorArray(value.dtype, count, element_shape=value.shape) for tag, value in values.items()}
         # One iteration at a time: they share the moving statistics, and memory must follow the micro-batch.
         _, totals, rows, pictures = tf.while_loop(
             lambda number, *_: number < count,
             add_next,
-            (0, zeros_shaped_like(sums), rows, zeros_shaped_like(pictures)),
+            (0, zeros, rows, zeros_shaped_like(pictures)),
             parallel_iterations=1,
-            maximum_iterations=count,
         )
         values = {tag: tf.reshape(rows[tag].stack(), [-1, *values[tag].shape[1:]]) for tag in rows}
         return Result(totals, values, pictures)
 
-    def _micro_step(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
+    def _add_micro_batch(
+        self, totals: Totals | None, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor
+    ) -> Result:
         """Leaves every variable as it was, so that all micro-batches of a step see the same model."""
-        before = [variable.read_value() for variable in self._statistics]
+        before = [variable.read_value() for variable in self._state.statistics]
         images, targets = self._feed.preprocess_on_device(batch)
+        # On an accelerator, a branch would cost a round trip to the host, and more than the work that it saves.
+        reported = reported if self._is_plain_cpu else tf.constant(True)
         # Watching only what trains spares a frozen backbone its backward pass.
         with tf.GradientTape(watch_accessed_variables=False) as tape, tuning_for_cpu(self._tunes_for_cpu):
-            tape.watch(self._weights)
-            values = self._task.training_values(images, targets, batch["seeds"][0], reported)
-            _require_value_per_example(values, images.shape[0])
+            tape.watch(list(self._state.weights.values()))
+            values = self._state.task.training_values(images, targets, batch["seeds"][0], reported)
+            values = _one_per_example(values, images.shape[0])
             losses = tf.where(batch["mask"], values[TOTAL_LOSS], 0.0) if "mask" in batch else values[TOTAL_LOSS]
-            loss = tf.reduce_sum(losses) / self._batch_size
+            loss = tf.reduce_sum(losses) / self._settings.batch_size
             scaled = loss * loss_scale
-        gradients = tape.gradient(scaled, self._weights, unconnected_gradients="zero")
-        batch_norm_updates = []
-        for variable, value in zip(self._statistics, before, strict=True):
-            batch_norm_updates.append(variable.read_value() - value)
-            variable.assign(value)
-        sums = Sums(loss, [tf.convert_to_tensor(gradient) for gradient in gradients], batch_norm_updates)
+        sums = Sums(loss, self._gradients(tape, scaled), _undo_changes(self._state.statistics, before))
         values |= {
             "image_range/min": tf.reduce_min(images, [1, 2, 3]),
             "image_range/max": tf.reduce_max(images, [1, 2, 3]),
         }
-        return Result(sums, values, images[:PICTURES])
+        return Result(self.summation.add(totals, sums, loss_scale), values, images[:PICTURES])
+
+    @property
+    def _tunes_for_cpu(self) -> bool:
+        return self._is_plain_cpu and not self._settings.debug
+
+    def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor]:
+        needs_care = self._settings.deterministic and not self._is_plain_cpu
+        with deterministic_gradients() if needs_care else contextlib.nullcontext():
+            gradients = tape.gradient(loss, list(self._state.weights.values()), unconnected_gradients="zero")
+        return [tf.convert_to_tensor(gradient) for gradient in gradients]
 
 
-def _require_value_per_example(values: dict[str, tf.Tensor], examples: int) -> None:
-    """A mean would be divided by the batch size once more, and could not be told from a sum."""
+def _undo_changes(variables: list[tf.Variable], before: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Returns by how much each had changed."""
+    changes = []
+    for variable, value in zip(variables, before, strict=True):
+        changes.append(variable.read_value() - value)
+        variable.assign(value)
+    return changes
+
+
+def _one_per_example(values: dict[str, tf.Tensor], examples: int) -> dict[str, tf.Tensor]:
+    """A scalar that is only logged holds for all. A mean loss would be divided by the batch size once more."""
+    values = {
+        tag: tf.fill([examples], value) if tag != TOTAL_LOSS and value.shape.rank == 0 else value
+        for tag, value in values.items()
+    }
     for tag in (TOTAL_LOSS, *values):
         shape = values[tag].shape if tag in values else tf.TensorShape([0])
         if not (shape if tag == TOTAL_LOSS else shape[:1]).is_compatible_with([examples]):
@@ -115,22 +157,9 @@ def _require_value_per_example(values: dict[str, tf.Tensor], examples: int) -> N
                 f"The task's training_values must give one value for each of the {examples} examples, but gives "
                 f"the shape {shape} as '{tag}'. Leave the mean or sum over the batch to evenstep."
             )
+    return values
 
 
 def zeros_shaped_like(outputs: Any) -> Any:
     """Start values for a loop, from the outputs of a function that was traced but not run."""
     return tf.nest.map_structure(lambda each: tf.zeros(each.shape, each.dtype), outputs, expand_composites=True)
-
-
-_each = tf.nest.map_structure
-
-
-def _sum_over_replicas(sums: Sums) -> Sums:
-    """Packs all into one vector: a single collective, whose order cannot differ between hosts or runs."""
-    replica = tf.distribute.get_replica_context()
-    if replica.num_replicas_in_sync == 1:
-        return sums
-    parts = tf.nest.flatten(sums)
-    packed = replica.all_reduce("SUM", tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0))
-    pieces = tf.split(packed, [part.shape.num_elements() for part in parts])
-    return tf.nest.pack_sequence_as(sums, [tf.reshape(a, b.shape) for a, b in zip(pieces, parts, strict=True)])

@@ -19,6 +19,9 @@ class Ema:
     def __bool__(self) -> bool:
         return bool(self._averages)
 
+    def averages(self) -> list[tf.Variable]:
+        return list(self._averages.values())
+
     def for_checkpoint(self) -> dict[str, dict[str, tf.Variable]]:
         return {"ema": dict(self._averages)} if self else {}
 

@@ -4,6 +4,7 @@ These are Keras's legacy optimisers and Model Garden's, which share an interface
 are any, and key their state by the weight that it belongs to.
 """
 
+import functools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,6 +34,16 @@ class ByGroup:
         self._create_all_weights([weight for weight, _ in groups])
         # Past Keras's tracking, which would put the table into checkpoints.
         vars(self)["_groups"] = {self._identify(weight): group for weight, group in groups}
+
+    def apply_on_replica(self: Any, gradients: list[tf.Tensor], weights: list[tf.Variable]) -> None:
+        """Updates this replica's copies. `apply_gradients` waits for the other replicas, which XLA cannot compile."""
+        places = {(weight.device, weight.dtype.base_dtype) for weight in weights}
+        coefficients = {place: self._fallback_apply_state(*place) for place in places}
+        for gradient, weight in zip(gradients, weights, strict=True):
+            self._resource_apply_dense(gradient, weight, coefficients)
+            if weight.constraint:
+                weight.assign(weight.constraint(weight))
+        self.iterations.assign_add(1)
 
     def _identify(self: Any, weight: tf.Variable) -> int:
         """All replicas' copies of a weight lead to the same slot."""
@@ -79,7 +90,7 @@ class Schedule(schedules.LearningRateSchedule):
         elif settings.lr_schedule == "step":
             last_steps = [round(share * settings.max_iters) - 1 for share in drop_shares(settings.lr_drops)]
             rates = [rate * _STEP_FACTOR**drops for drops in range(len(last_steps) + 1)]
-            self._decay, self._offset = schedules.PiecewiseConstantDecay(last_steps, rates), 0
+            self._decay, self._offset = functools.partial(_piecewise_constant, last_steps, rates), 0
         else:
             self._decay = schedules.PolynomialDecay(rate, span, rate if settings.lr_schedule == "constant" else 0.0)
         self._peak = self._decay(self._warmup - self._offset)
@@ -87,6 +98,11 @@ class Schedule(schedules.LearningRateSchedule):
     def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
         decayed, steps = self._decay(step - self._offset), tf.cast(step, tf.float32)
         return tf.where(steps < self._warmup, steps / self._warmup * self._peak, decayed) if self._warmup else decayed
+
+
+def _piecewise_constant(last_steps: list[int], rates: list[float], step: tf.Tensor | int) -> tf.Tensor:
+    """Keras's own branches, and a GPU would send the predicates to the host."""
+    return tf.gather(rates, tf.math.count_nonzero(tf.cast(step, tf.int64) > tf.constant(last_steps, tf.int64)))
 
 
 def parameter_groups(

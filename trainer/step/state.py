@@ -1,10 +1,12 @@
 """Everything that training changes, and so a checkpoint holds, and which weights are frozen."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tf_keras
 
@@ -35,23 +37,33 @@ class TrainState:
         training = sum(each.shape.num_elements() for each in self.weights.values())
         return training, in_all - training
 
+    def updated_variables(self) -> list[tf.Variable]:
+        """What an update changes, but for the step's number and the loss scale. The order is the same in any run."""
+        weights, optimizer = self.weights.values(), self.optimizer
+        slots = [optimizer.get_slot(weight, name) for name in optimizer.get_slot_names() for weight in weights]
+        return [*weights, *self.statistics, *slots, *self.ema.averages()]
+
     def first_non_finite(self) -> str | None:
         """The name of a variable that holds NaN or infinity."""
-        for variable in (*self.weights.values(), *self.statistics, *self.optimizer.variables()):
-            if variable.dtype.is_floating and not tf.reduce_all(tf.math.is_finite(variable)):
-                return variable.name.removesuffix(":0")
-        return None
+        variables = self.updated_variables()
+        verdicts = tf.stack([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables]).numpy()  # One wait.
+        return None if verdicts.all() else variables[verdicts.argmin()].name.removesuffix(":0")
+
+    def digest(self) -> str:
+        """The same for two states only if all their bits are."""
+        updated, digest = self.updated_variables(), hashlib.sha256()
+        seen = set(map(id, updated))
+        frozen = [variable for variable in named_weights(self.task).values() if id(variable) not in seen]
+        for variable in (*updated, *frozen, *self.loss_scale.variables, self.optimizer.iterations):
+            digest.update(np.asarray(variable.value()).data)
+        return digest.hexdigest()[:16]
 
 
 def create_state(
     strategy: tf.distribute.Strategy, make_task: Callable[[], Task], settings: TrainSettings
 ) -> TrainState:
-    with strategy.scope():
-        with (
-            tf.variable_creator_scope(_plain_mirror),
-            tf.variable_creator_scope(_initialised_on_cpu),
-            computing_in(settings.precision),
-        ):
+    with strategy.scope(), tf.variable_creator_scope(_plain_mirror):
+        with tf.variable_creator_scope(_initialised_on_cpu), computing_in(settings.precision):
             task = make_task()
             loss_scale = LossScale()
             weights, statistics = freeze(task, settings.freeze)

@@ -11,6 +11,7 @@ from ..distribute.cluster import Cluster
 from ..protocols import Batch, DevicePreprocessor, take_bad_records
 from .accumulation import Accumulator, zeros_shaped_like
 from .state import TrainState
+from .sums import Totals
 from .update import Update
 
 
@@ -35,6 +36,9 @@ class Steps:
         self._eager = settings.debug
         self._accumulate = Accumulator(cluster, state, feed, settings)
         self._update = Update(state, settings)
+        self._finish = self._update_from
+        if cluster.compiles(settings):
+            self._finish = tf.function(self._update_from, autograph=False, jit_compile=True)
         self._traced_step = tf.function(self._step, autograph=False)
         self._traced_call = tf.function(self._call, autograph=False)
 
@@ -81,10 +85,13 @@ class Steps:
 
     def _replica_step(self, batch: Batch, reported: tf.Tensor) -> tuple[Any, ...]:
         loss_scale = self._update.loss_scale()
-        sums, values, pictures = self._accumulate(batch, loss_scale, reported)
-        scalars, is_finite = self._update(sums, loss_scale)
+        totals, values, pictures = self._accumulate(batch, loss_scale, reported)
+        scalars, is_finite = self._finish(totals, loss_scale)
         mask = {"mask": tf.cast(batch["mask"], tf.float32)} if "mask" in batch else {}
         return scalars, values | mask, pictures, is_finite
+
+    def _update_from(self, totals: Totals, loss_scale: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        return self._update(self._accumulate.summation.read(totals, loss_scale), loss_scale)
 
 
 def _timed_next(batches: tf.distribute.DistributedIterator) -> tuple[Batch, tf.Tensor]:

@@ -1,15 +1,17 @@
 """From a step's summed gradients to new weights. Every replica does the same to its own copy."""
 
 import collections
+import contextlib
 import os
+from collections.abc import Iterator
 
 import tensorflow as tf
 
 from ...settings.train import TrainSettings
 from ..protocols import TOTAL_LOSS
-from .accumulation import Sums
 from .optimizers import Schedule
 from .state import TrainState
+from .sums import Sums
 
 
 class Update:
@@ -25,7 +27,7 @@ class Update:
         return self._state.loss_scale.scale.read_value() if self._scales_loss else tf.constant(1.0)
 
     def __call__(self, sums: Sums, loss_scale: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        """Returns the scalars to report, and whether training is still sound."""
+        """Returns the scalars to report, and whether they are finite."""
         gradients = [gradient / loss_scale for gradient in sums.gradients] if self._scales_loss else sums.gradients
         penalty, gradients = self._add_penalty(gradients)
         norm = tf.linalg.global_norm(gradients)
@@ -38,7 +40,9 @@ class Update:
         clipped = tf.clip_by_global_norm(gradients, limit, use_norm=norm)[0] if limit else gradients
         gradient_is_finite = tf.math.is_finite(norm)
         if self._scales_loss:
-            self._apply_unless_overflowed(gradient_is_finite, clipped, sums.batch_norm_updates, rate)
+            with _undone_unless(gradient_is_finite, self._state.updated_variables()):
+                self._apply(clipped, sums.batch_norm_updates, rate)
+            self._state.loss_scale.adjust(gradient_is_finite)
             scalars["loss_scale"] = loss_scale
             gradient_is_finite |= loss_scale > 1  # While the scale can still fall, an overflow is routine.
         else:
@@ -62,27 +66,10 @@ class Update:
         if settings.optimizer == "adamw":
             for kernel, lr_scale in self._decayed:
                 kernel.assign_sub(kernel.read_value() * (rate * (lr_scale * settings.weight_decay)))
-        pairs = zip(gradients, self._weights, strict=True)
-        self._state.optimizer.apply_gradients(pairs, experimental_aggregate_gradients=False)
+        self._state.optimizer.apply_on_replica(gradients, self._weights)
         for variable, update in zip(self._state.statistics, batch_norm_updates, strict=True):
             variable.assign_add(update * (settings.micro_batch_size / settings.batch_size))
         self._state.ema.update(steps_before)
-
-    def _apply_unless_overflowed(self, finite: tf.Tensor, *arguments: list[tf.Tensor] | tf.Tensor) -> None:
-        """The optimiser synchronises the replicas, which it cannot do inside one replica's branch."""
-
-        def decide(strategy: tf.distribute.Strategy, finite: tf.Tensor, arguments: tuple[tf.Tensor, ...]) -> None:
-            def skip() -> None:
-                self._state.optimizer.iterations.assign_add(1)  # The schedule and the data move on regardless.
-
-            def apply() -> None:
-                strategy.extended.call_for_each_replica(self._apply, arguments)
-
-            # The verdict comes from summed gradients, so it is the same on every replica and host.
-            tf.cond(strategy.experimental_local_results(finite)[0], apply, skip)
-
-        tf.distribute.get_replica_context().merge_call(decide, args=(finite, arguments))
-        self._state.loss_scale.adjust(finite)
 
     def _layer_norms(self, gradients: list[tf.Tensor], before: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         groups = collections.defaultdict(list)
@@ -91,3 +78,12 @@ class Update:
             for kind, tensor in (("grad", gradient), ("update", new - old), ("weight", new)):
                 groups[f"layer_{kind}_norm/{layer}"].append(tensor)
         return {tag: tf.linalg.global_norm(tensors) for tag, tensors in groups.items()}
+
+
+@contextlib.contextmanager
+def _undone_unless(keep: tf.Tensor, variables: list[tf.Variable]) -> Iterator[None]:
+    """Selects and does not branch, since a GPU would have to send a branch's predicate to the host."""
+    before = [variable.read_value() for variable in variables]
+    yield
+    for variable, value in zip(variables, before, strict=True):
+        variable.assign(tf.where(keep, variable.read_value(), value))

@@ -5,7 +5,7 @@ import dataclasses
 from ...settings.inspection import DiagnoseSettings
 from ...trainer.distribute import strategies
 from ...trainer.logdir import checkpoints
-from ..plan import earlier_run, plan_run
+from ..plan import connect, earlier_run, plan_run
 from ..training_summary import say_summary
 from .measuring import measure
 from .rates import Rates
@@ -23,7 +23,7 @@ class Diagnosis:
 def diagnose(settings: DiagnoseSettings) -> Diagnosis | None:
     """Only the chief gets the result."""
     request, seconds = settings.request, settings.seconds_per_stage
-    with strategies.connect(request.flags) as cluster:
+    with connect(request, trains=False) as cluster:
         with cluster.together("start"):
             earlier = earlier_run(request, trains=False)
             steps_taken = max(checkpoints.saved_steps(request.flags.logdir), default=0) if earlier else 0

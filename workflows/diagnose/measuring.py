@@ -104,9 +104,7 @@ def _time_steps(
         for key, value in next(repeated).items()
         if key != "bad_records"
     }
-    preprocess = tf.function(
-        feed.preprocess_on_device, autograph=False, jit_compile=cluster.compiles(settings.jit_compile) or None
-    )
+    preprocess = tf.function(feed.preprocess_on_device, autograph=False, jit_compile=cluster.compiles(settings) or None)
     devices = cluster.hosts if cluster.device_type == "CPU" else cluster.replicas
     on_device = devices * settings.micro_batch_size * _calls_per_second(lambda: preprocess(micro_batch), seconds / 4)
     if cluster.exchange([model > _NEGLIGIBLE_SHARE * on_device]).any():  # Only then is it worth compiling again.

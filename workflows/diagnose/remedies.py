@@ -77,9 +77,9 @@ def _for_host(settings: TrainSettings, cluster: Cluster, rates: Rates) -> Iterat
     if not rates.shares_cores and (gain := rates.gain_if_preprocessing(math.inf)) > 1:
         advice = f"Give each host {math.ceil(gain * usable_cores())} cores rather than {usable_cores()}."
         yield Remedy(stage, gain, ESTIMATED, advice)
-    if cluster.device_type == "GPU" and not cluster.augments_on_device(settings.augment_on):
+    if cluster.device_type == "GPU" and not cluster.augments_on_device(settings):
         yield Remedy("augment", rates.gain_if(augment_on_host=math.inf), AT_MOST, "Set --augment_on=device.")
-    if cluster.device_type == "CPU" and cluster.augments_on_device(settings.augment_on):
+    if cluster.device_type == "CPU" and cluster.augments_on_device(settings):
         yield Remedy("augment", rates.gain_if(augment_on_device=math.inf), AT_MOST, "Set --augment_on=host.")
     if rates.shares_cores and rates.bottleneck != "model":
         yield Remedy(
@@ -95,7 +95,7 @@ def _tried(settings: TrainSettings, cluster: Cluster, measured: Measurements, se
 
     @functools.cache
     def rate_of(pp_train: str, images: Sequence[bytes]) -> float:
-        on_device = cluster.augments_on_device(settings.augment_on) and not rates.shares_cores
+        on_device = cluster.augments_on_device(settings) and not rates.shares_cores
         preprocessing = Preprocessing(pp_train, "pp_train", settings.image_size, on_device)
         images = stage_timing.usable(images, preprocessing)
         return stage_timing.preprocessing_rate(images, preprocessing, seconds, rates.shares_cores) if images else 0
