@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: at once while there is nothing to save, at the next safe point while there is."""
+"""Ctrl-C, SIGTERM and SIGUSR1: at once while there is nothing to save, at the next safe point while there is."""
 
 import contextlib
 import signal
@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # Schedulers warn of a requeue with the last.
 
 
 class Stopped(BaseException):

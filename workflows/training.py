@@ -12,6 +12,7 @@ from ..settings.train import TrainSettings
 from ..trainer.bad_records import BadRecords
 from ..trainer.distribute import strategies
 from ..trainer.distribute.cluster import Cluster
+from ..trainer.distribute.topology import is_evaluator
 from ..trainer.evaluation import Validator
 from ..trainer.logdir import ownership
 from ..trainer.logdir.best import Best, Record, read_best
@@ -39,6 +40,9 @@ class TrainingResult:
 
 def train(request: TrainRequest) -> TrainingResult | None:
     """Only the chief gets the result."""
+    if request.flags.strategy != "mirrored" and is_evaluator():
+        say("TF_CONFIG makes this process an evaluator, which has nothing to do: the workers validate as they train.")
+        return None
     logdir = request.flags.logdir
     with strategies.connect(request.flags) as cluster, contextlib.ExitStack() as stack:
         with cluster.together("start"):
