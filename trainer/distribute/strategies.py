@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+from pathlib import Path
 
 import tensorflow as tf
 
@@ -61,7 +62,15 @@ def connect_tpu(name: str) -> Cluster:
 
 def _remedy() -> str:
     try:
-        importlib.metadata.version("tensorflow-tpu")
+        files, libtpu = importlib.metadata.files("tensorflow-tpu") or [], importlib.metadata.version("libtpu")
     except importlib.metadata.PackageNotFoundError:
-        return "A TPU needs the package tensorflow-tpu in place of tensorflow; docs/tpu.md has the commands."
+        return "A TPU needs tensorflow-tpu and libtpu, from the extra `tpu`; docs/tpu.md has the commands."
+    # Both packages own the same files, and the one installed last wins.
+    libraries = [(Path(file.locate()), file.size) for file in files if file.name.startswith("libtensorflow_cc.")]
+    if not libraries or any(not path.exists() or path.stat().st_size != size for path, size in libraries):
+        return (
+            "The TPU build was overwritten or removed: pip install --force-reinstall --no-deps tensorflow-tpu==2.20.0"
+        )
+    if libtpu != "0.0.14":
+        return f"TensorFlow 2.20 is built for libtpu 0.0.14, not {libtpu}: pip install libtpu==0.0.14"
     return "Use --tpu=local on a single TPU VM and the TPU's name on a pod, and check that no other process holds it."
