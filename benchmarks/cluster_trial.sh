@@ -44,7 +44,8 @@ slurm() {
   inside $A srun --nodes=1 --ntasks-per-node=2 evenstep --logdir=calm $FLAGS
   # The documented file, with this machine's sizes and a tiny run.
   sed -n '/^#!\/bin\/bash/,/^```/p' "$DOCS" |
-    sed -e '/^```\|gpus-per\|cpus-per\|--mem\|^source/d' -e "s|--recipe=.*|--logdir=requeued $FLAGS|" >train.sbatch
+    sed -e '/^```\|SBATCH --\(gpus\|cpus\|mem\)\|^source/d' \
+      -e "s|--recipe=.*|--logdir=requeued $FLAGS|" >train.sbatch
   job=$(inside $A sbatch --parsable --nodes=1 --ntasks-per-node=2 train.sbatch)
   await grep -qs "waiting for" "slurm-$job.out"
   inside $A scancel --signal=USR1 "$job"  # As --signal does; first during start-up, then during training.
