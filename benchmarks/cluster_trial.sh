@@ -58,11 +58,12 @@ slurm() {
 
 worker() {
   local cluster='{"master": ["10.77.0.1:2222"], "worker": ["10.77.0.2:2222"], "evaluator": ["10.77.0.2:2223"]}'
-  TF_CONFIG="{\"cluster\": $cluster, \"task\": {\"type\": \"$2\", \"index\": 0}}" inside "$1" evenstep --logdir="$3" $FLAGS
+  TF_CONFIG="{\"cluster\": $cluster, \"task\": {\"type\": \"$2\", \"index\": 0}}" \
+    inside "$1" evenstep --logdir="$3" --worker_timeout=900 $FLAGS
 }
 
 restarting() {  # As Kubernetes does under `restartPolicy: OnFailure`.
-  for delay in 10 20 40 80; do
+  for delay in 10 20 40 80 160; do
     "$@" && return
     echo "The $3 exited with $?, and starts again in $delay s." && sleep $delay
   done
@@ -76,13 +77,15 @@ network() {
   ip -n $B address add 10.77.0.2/30 dev wire && ip -n $B link set wire up
   worker $B evaluator calm
   worker $B worker calm &
-  worker $A master calm && wait $!
+  worker $A master calm
+  wait $!
   restarting worker $A master killed &
   master=$!
   restarting worker $B worker killed &
-  await test -s killed/checkpoint
+  await test -s killed/delf_tf2-ckpt/checkpoint
   ip netns pids $B | xargs kill -9
-  wait $! && wait $master
+  wait $!
+  wait $master
   same_weights calm killed
 }
 
