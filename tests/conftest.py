@@ -7,6 +7,7 @@ from evenstep.base.runtime import collect_garbage_seldom, load_tensorflow
 
 for name in [name for name in os.environ if name == "TF_CONFIG" or name.startswith("SLURM_")]:
     del os.environ[name]
+os.environ["NO_GCE_CHECK"] = "true"  # TensorFlow must never look for cloud credentials.
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Compiling takes far longer than these steps.
 os.environ["TF_NUM_INTRAOP_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"  # Two test processes share two cores.
@@ -15,10 +16,11 @@ load_tensorflow()
 
 from evenstep.base.files import locking  # noqa: E402
 from evenstep.trainer.distribute.devices import claim_devices  # noqa: E402
-from tests.harness import evenstep, forget_plugins, unpack_release  # noqa: E402
-from tests.samples import write_photos  # noqa: E402
 
 claim_devices(4)  # Once TensorFlow runs, no devices can be added.
+
+from tests.harness import evenstep, forget_plugins, unpack_release  # noqa: E402
+from tests.samples import write_hub_models, write_photos  # noqa: E402
 
 SLOWEST_FILES = ("test_workers", "test_equal_steps", "test_training", "test_resume")
 
@@ -37,6 +39,28 @@ def short_garbage_collections():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["EVENSTEP_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_hub_unless_slow(request, monkeypatch):
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", os.environ["EVENSTEP_CACHE_DIR"])
+
+
+@pytest.fixture(scope="session")
+def hub_models(tmp_path_factory):
+    return write_hub_models(tmp_path_factory.mktemp("hub"))
+
+
+@pytest.fixture
+def stand_in_hub(hub_models, monkeypatch):
+    """Serves models with made-up weights under the names of real ones."""
+
+    def download(repository, name, revision):
+        return str((hub_models / repository / name).resolve(strict=True))
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
 
 
 @pytest.fixture(autouse=True)

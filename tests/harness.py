@@ -19,15 +19,18 @@ from evenstep.base.files.storage import list_names, read_bytes
 from evenstep.datasets.ops.registry import OPS
 from evenstep.datasets.records.indexer import Indexer
 from evenstep.datasets.sets.opening import open_run_data
+from evenstep.flags import parse
 from evenstep.models.backbones.registry import BACKBONES
 from evenstep.models.tasks.registry import TASKS
 from evenstep.settings import resolution
 from evenstep.settings.train import TrainSettings
+from evenstep.workflows.plan import plan_run
 from main import main
+from tests import shortcuts
+from tests.parts import CPU
 
 ROOT = Path(__file__).parent.parent
 SHARED_DATA = ROOT.parent / "shared" / "data"
-needs_shared_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs the real files in ../shared/data")
 TIMINGS = ("global_steps_per_sec", "images_per_sec", "input_wait_fraction")
 
 
@@ -36,6 +39,15 @@ class Result:
     status: int
     out: str
     err: str
+
+
+def needs(folder, what):
+    """Marks a test that reads real files: it is slow, and skipped where they are missing."""
+    skip = pytest.mark.skipif(not Path(folder).is_dir(), reason=f"needs {what}")
+    return lambda test: pytest.mark.slow(skip(test))
+
+
+needs_shared_data = needs(SHARED_DATA, "the real files in ../shared/data")
 
 
 def arguments(*words, **flags):
@@ -53,16 +65,44 @@ def forget_plugins():
 def evenstep(*words, status=0, **flags):
     """Runs a command in this process and checks its exit status."""
     forget_plugins()
-    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), shortcuts.shared_preprocessing():
         result = Result(main(arguments(*words, **flags)), out.getvalue(), err.getvalue())
     assert result.status == status, result.err
     return result
 
 
+def quick_run(*words, **flags):
+    """Real steps on recorded batches, for tests that are not about the input pipeline.
+
+    Its graphs are not optimised, so compare its bits only with those of another `quick_run`.
+    """
+    with shortcuts.replayed_input(), shortcuts.unoptimised_graphs():
+        return evenstep(*words, **flags)
+
+
+def dry_run(*words, **flags):
+    """The real plan, loop, validation and logdir around a stand-in step, for tests that need no trained weights."""
+    with shortcuts.replayed_input(), shortcuts.unoptimised_graphs(), shortcuts.stand_in_steps():
+        return evenstep(*words, **flags)
+
+
+def planned(**flags):
+    """The plan of a new run on one device."""
+    with shortcuts.shared_preprocessing():
+        return plan_run(parse("train", arguments(**{"logdir": "unused"} | flags)), CPU)
+
+
+def training_batches(steps, **flags):
+    """What the real pipeline gives a run, joined by key."""
+    batches = planned(**flags).training_feed().batches(0, tf.distribute.InputContext())
+    return next(batches.batch(steps).take(1).as_numpy_iterator())
+
+
 def fault(*words, **flags):
     """The message of a command that must be refused."""
     forget_plugins()
-    with contextlib.redirect_stderr(io.StringIO()) as err:
+    with contextlib.redirect_stderr(io.StringIO()) as err, shortcuts.shared_preprocessing():
         status = main(arguments(*words, **flags))
     assert status in (1, 2), err.getvalue()
     assert err.getvalue().count("Error: ") == 1
@@ -112,7 +152,7 @@ def edit_json(path, **changes):
 
 
 def opened(*patterns, copies_remote=False):
-    """The records that training would read, or its fault."""
+    """The records that training would read, or a UserError."""
     settings = TrainSettings(train_file_pattern=tuple(map(str, patterns)))
     data = open_run_data(settings, Indexer(copies_remote))
     data.require_whole_shards()

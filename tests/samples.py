@@ -1,12 +1,15 @@
 """Small inputs made on the spot."""
 
 import io
+import json
 import struct
+import tarfile
 import zlib
 
 import numpy as np
 import tensorflow as tf
 from PIL import Image
+from safetensors.numpy import save_file
 
 from evenstep.datasets.building.encoding import encode_rgb
 from evenstep.datasets.records import schema
@@ -83,3 +86,79 @@ def raw_png(width, height, depth=8, colour_type=0, rows=b"", transparent=None):
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
     key = chunk(b"tRNS", transparent) if transparent else b""
     return b"\x89PNG\r\n\x1a\n" + header + key + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+
+
+def write_files(folder, *names):
+    """A user's own files. Returns them as `snapshot` would."""
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("mine")
+    return {folder / name: b"mine" for name in names}
+
+
+def tar_bytes(files):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return content.getvalue()
+
+
+def _resnet18_tensors(random):
+    def conv(name, norm, outputs, inputs, side):
+        kernel = random.standard_normal((outputs, inputs, side, side), np.float32) / (side * inputs**0.5)
+        centres = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
+        return {f"{name}.weight": kernel} | {
+            f"{norm}.{part}": random.normal(centre, 0.05, outputs) for part, centre in centres.items()
+        }
+
+    tensors, inputs = conv("conv1", "bn1", 64, 3, 7), 64
+    for stage, width in enumerate((64, 128, 256, 512), start=1):
+        for unit in (f"layer{stage}.0", f"layer{stage}.1"):
+            tensors |= conv(f"{unit}.conv1", f"{unit}.bn1", width, inputs, 3)
+            tensors |= conv(f"{unit}.conv2", f"{unit}.bn2", width, width, 3)
+            if inputs != width:
+                tensors |= conv(f"{unit}.downsample.0", f"{unit}.downsample.1", width, inputs, 1)
+            inputs = width
+    return tensors | {"fc.weight": random.normal(0, 0.01, (1000, 512)), "fc.bias": np.zeros(1000)}
+
+
+def _dinov2_tensors(random):
+    shapes = {"embeddings.cls_token": (1, 1, 8), "embeddings.position_embeddings": (1, 5, 8)}
+    layers = {"embeddings.patch_embeddings.projection": (8, 3, 14, 14), "layernorm": (8,)}
+    block = {f"attention.{name}": (8, 8) for name in ("attention.query", "attention.key", "attention.value")}
+    block |= {"attention.output.dense": (8, 8), "norm1": (8,), "norm2": (8,), "mlp.fc1": (32, 8), "mlp.fc2": (8, 32)}
+    for name, shape in (layers | {f"encoder.layer.0.{name}": shape for name, shape in block.items()}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    shapes |= {f"encoder.layer.0.layer_scale{number}.lambda1": (8,) for number in (1, 2)}
+    return {name: random.normal(0, 0.1, shape) for name, shape in shapes.items()}
+
+
+def write_hub_models(folder):
+    """timm's ResNet-18 with random weights, and a tiny DINOv2, each in a folder of its repository's name."""
+    random, mean, deviation = np.random.default_rng(0), [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+    usage = {"input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95, "mean": mean, "std": deviation}
+    processor = {"size": {"shortest_edge": 32}, "crop_size": 28, "image_mean": mean, "image_std": deviation}
+    models = {
+        "timm/resnet18.a1_in1k": (_resnet18_tensors, {"config": {"architecture": "resnet18", "pretrained_cfg": usage}}),
+        "facebook/dinov2-small": (
+            _dinov2_tensors,
+            {"config": {"model_type": "dinov2", "num_attention_heads": 2}, "preprocessor_config": processor},
+        ),
+    }
+    for repository, (make_tensors, documents) in models.items():
+        (folder / repository).mkdir(parents=True)
+        tensors = {name: each.astype(np.float32) for name, each in make_tensors(random).items()}
+        save_file(tensors, folder / repository / "model.safetensors")
+        for name, document in documents.items():
+            (folder / repository / f"{name}.json").write_text(json.dumps(document))
+    return folder
+
+
+CUT_SHORT = dot()[:-30]  # Its header is valid, so only decoding shows it.
+
+
+def shard_with(path, bad):
+    records = [example(image=bad.get(n, dot(10 * n)), label=n % 3, id=b"photo%d" % n) for n in range(20)]
+    return write_shard(path, records)

@@ -11,7 +11,7 @@ from tensorflow.python.profiler import model_analyzer, option_builder
 from benchmarks.peers.keras_models import build_model
 from benchmarks.racing import Contender, race
 from benchmarks.workloads import WORKLOADS
-from tests.models.test_backbones import settings_for, state_for
+from tests.parts import settings_for, state_for
 
 TICKER = """
 import itertools, sys, time

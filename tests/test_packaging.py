@@ -1,39 +1,101 @@
+"""The project installs in each way that pip offers, and its packages keep to their layers."""
+
 import ast
 import importlib.util
+import json
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 
+from evenstep.base.version import VERSION
 from tests.harness import ROOT, metrics
 
 PACKAGES = ("base", "settings", "datasets", "models", "trainer", "retrieval", "workflows", "commands")
 
 
-def test_a_wheel_keeps_to_its_own_name_and_trains_in_any_folder(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "data", "runs", "build", "*.egg-info", "__pycache__")
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
-    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"evenstep", "evenstep_api.py"}
-        wheel.extractall(tmp_path / "site")
-    assert "evenstep = evenstep.main:run" in next(tmp_path.glob("site/*.dist-info/entry_points.txt")).read_text()
+def run(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
-    (tmp_path / "site/datasets.py").write_text("raise ImportError('another project of that name')")
-    (tmp_path / "elsewhere").mkdir()
-    installed = f"import sys; sys.path.insert(0, {str(tmp_path / 'site')!r}); "
-    script = (
-        installed + f"import evenstep_api, evenstep.base as base; assert base.__file__.startswith({str(tmp_path)!r})"
-    )
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "elsewhere", check=True, capture_output=True)
-    script = installed + "from evenstep.main import run; run()"
-    command = [sys.executable, "-c", script, "--recipe=demo", "--max_iters=2", "--deterministic"]
-    result = subprocess.run(command, cwd=tmp_path / "elsewhere", capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert metrics(tmp_path / "elsewhere/runs/demo")[-1]["step"] == 2
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the working tree, so that building leaves nothing in it."""
+    ignored = shutil.ignore_patterns(".*", "data", "runs", "build", "dist", "tests", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+
+
+@pytest.fixture
+def install(tmp_path):
+    """Installs into a new environment, and returns its site-packages.
+
+    It sees our dependencies through a line in a .pth file. Python reads no further .pth files in a folder that is added
+    so, which hides our own editable install.
+    """
+    venv.create(environment := tmp_path / "environment", symlinks=True)
+    [site] = environment.glob("lib/python*/site-packages")
+    (site / "dependencies.pth").write_text("\n".join(sysconfig.get_path(name) for name in ("purelib", "platlib")))
+    (site / "datasets.py").write_text("raise ImportError('another project of that name')")
+    python = environment / "bin/python"
+    run(python, "-c", "from importlib.util import find_spec; assert not find_spec('evenstep_api')", cwd=tmp_path)
+
+    def install(*what):
+        options = ("--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir", "--ignore-installed")
+        run(python, "-m", "pip", "install", "--disable-pip-version-check", *options, *what, cwd=tmp_path)
+        return site
+
+    return install
+
+
+def assert_the_api_works(folder, home):
+    """`folder` is a copy of the released files, and `home` is where the code must come from."""
+    script = """
+import json, sys, evenstep_api
+[row] = evenstep_api.load("classifier").predict("photos/red/0.jpg")
+files = [each.__file__ for name, each in sys.modules.items() if name.startswith(("evenstep.", "evenstep_api"))
+         and getattr(each, "__file__", None)]
+print(json.dumps([row["label"], row["score"], evenstep_api.__file__, files]))
+"""
+    label, score, api, files = json.loads(run(folder.parent / "environment/bin/python", "-c", script, cwd=folder))
+    expected = json.loads((folder / "outputs.json").read_text())["classifier"]["predict"][0]
+    assert (label, score) == (expected["label"], pytest.approx(expected["score"], rel=2e-3))
+    assert api == str(home / "evenstep_api.py") and len(files) > 50
+    assert all(Path(file).is_relative_to(home) for file in files)
+
+
+@pytest.mark.slow
+def test_a_wheel_keeps_to_its_own_name_and_trains_in_any_folder(source, install, released, tmp_path):
+    run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_wheel('..')", cwd=source)
+    [path] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(path) as wheel:
+        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"evenstep", "evenstep_api.py"}
+    site = install(path)
+    assert "evenstep = evenstep.main:run" in next(site.glob("evenstep-*.dist-info/entry_points.txt")).read_text()
+    assert_the_api_works(released, site)
+    run(tmp_path / "environment/bin/evenstep", "--recipe=demo", "--max_iters=2", "--deterministic", cwd=released)
+    assert metrics(released / "runs/demo")[-1]["step"] == 2
+
+
+@pytest.mark.slow
+def test_it_installs_from_a_git_url(source, install, released):
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+    for command in (("init",), ("add", "."), (*author, "commit", "--message=All")):
+        run("git", *command, cwd=source)
+    assert_the_api_works(released, install(f"git+{source.as_uri()}"))
+
+
+@pytest.mark.slow
+def test_it_installs_in_editable_mode(source, install, released, tmp_path):
+    install("--editable", source)
+    assert_the_api_works(released, source)
+    assert run(tmp_path / "environment/bin/evenstep", "--version", cwd=released) == f"evenstep {VERSION}\n"
 
 
 def imports_of(path):

@@ -11,7 +11,7 @@ import tensorflow as tf
 import evenstep_api
 from evenstep import flags
 from evenstep.datasets.records import shard_index, tfrecord
-from tests.harness import TIMINGS, evenstep, metrics, opened, printed
+from tests.harness import TIMINGS, evenstep, metrics, opened, printed, quick_run
 
 RUNS = ("delg", "classifier", "plugin")
 
@@ -52,7 +52,7 @@ def test_a_run_is_scored_exported_and_resumed_as_its_release_would(released, out
     for name, values in expected["export"].items():
         np.testing.assert_allclose(exported[name], values, atol=1e-4)
 
-    assert "resuming from step 3" in evenstep(logdir=run).err
+    assert "resuming from step 3" in quick_run(logdir=run).err
     untimed = dict.fromkeys(TIMINGS, 0)
     assert [row | untimed for row in metrics(run)] == nearly(row | untimed for row in expected["metrics"])
 

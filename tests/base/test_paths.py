@@ -9,7 +9,7 @@ import tensorflow as tf
 from evenstep.base.files import checkpoint_files, storage
 from evenstep.base.files.paths import split_list
 from evenstep.datasets.images.photos import find_photos
-from tests.harness import evenstep, fault, opened, printed, unpack_release
+from tests.harness import dry_run, evenstep, fault, opened, printed, unpack_release
 
 ODD = r"a [1], b* c? d\e"
 
@@ -46,7 +46,7 @@ def test_every_command_works_in_an_odd_folder(tmp_path):
     root = unpack_release("0.2.0", tmp_path / ODD)
     evenstep("build", source=root / "photos", output_directory=root / "new", split="more")
     data = {"train_file_pattern": root / "records/train-*", "extra_validation": f"more={root}/new/more-*"}
-    assert "resuming from step 3" in evenstep(logdir=root / "classifier", **data).err
+    assert "resuming from step 3" in dry_run(logdir=root / "classifier", **data).err
     assert printed("eval", logdir=root / "classifier", checkpoint="best")[0]["more/examples"] == 24
     assert len(printed("predict", init_from=root / "classifier/delf_weights", images=root / "photos/*/0.jpg")) == 3
     assert len(printed("search", index_path=root / "index", images=root / "photos/red/0.jpg")) == 1

@@ -51,7 +51,7 @@ def test_a_masked_record_is_nobodys_partner():
 
 def test_arcface_gives_each_class_of_a_mixed_image_its_own_margin():
     options = {"backbone": "resnet_tiny", "delg_embedding_layer_dim": 8, "delg_arcface_margin": 0.5}
-    task = build_task((TrainSettings(delg_global_features=True, num_classes=5, image_size=32, **options)), 3)
+    task = build_task(TrainSettings(delg_global_features=True, num_classes=5, image_size=32, **options), 3)
     images, classes = tf.random.stateless_normal([2, 32, 32, 3], [1, 2]), tf.constant([[0, 3], [4, 1]])
 
     def loss(targets):
@@ -102,6 +102,7 @@ def test_batches_that_cannot_hold_the_copies_or_a_partner_are_refused(mlp, tmp_p
     assert "--micro_batch_size" in fault(logdir=tmp_path, cutmix_alpha=1, micro_batch_size=1, **mlp)
 
 
+@pytest.mark.slow
 def test_a_fully_augmented_run_resumes_exactly_and_takes_equal_steps_anywhere(mlp, tmp_path):
     flags = mlp | {
         "pp_train": "decode|inception_crop(8)|flip_lr|randaug(1, 1)|color_jitter(0.3)|gridmask|value_range|cutout(3)",

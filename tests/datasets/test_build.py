@@ -2,7 +2,6 @@ import collections
 import gzip
 import io
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from PIL import Image
 
 from evenstep.datasets.sets.builtin import FASHION_MNIST_FOLDER
 from evenstep.datasets.sources.idx import read_idx
-from tests.harness import SHARED_DATA, evenstep, fault, needs_shared_data, snapshot
+from tests.harness import SHARED_DATA, evenstep, fault, needs, needs_shared_data, snapshot
 from tests.samples import idx_bytes, read_examples, write_photos
 
 LABEL = "image/class/label"
@@ -151,7 +150,7 @@ def test_faulty_idx_files_are_explained(tmp_path):
     assert "should hold 12 values but holds 11" in fault("build", **build)
 
 
-@pytest.mark.skipif(not Path(FASHION_MNIST_FOLDER).is_dir(), reason="needs Debian's dataset-fashion-mnist")
+@needs(FASHION_MNIST_FOLDER, "Debian's dataset-fashion-mnist")
 def test_fashion_mnist_is_read():
     source = read_idx(f"{FASHION_MNIST_FOLDER}/t10k-images-idx3-ubyte.gz")
     assert collections.Counter(image.class_name for image in source.images) == {str(n): 1000 for n in range(10)}

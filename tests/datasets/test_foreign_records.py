@@ -13,6 +13,7 @@ from tests.harness import (
     metrics,
     needs_shared_data,
     opened,
+    quick_run,
 )
 from tests.samples import dot, example, write_shard
 
@@ -25,9 +26,9 @@ def shard_of(path, labels, compression=None):
 def test_compression_is_told_by_content_and_gives_the_same_run(mlp, tmp_path):
     for name, compression in (("plain.gz", None), ("gzip.tfrecord", "GZIP"), ("zlib", "ZLIB")):
         shard_of(tmp_path / name, [0, 1, 2] * 5, compression)
-    evenstep(logdir=tmp_path / "plain", **mlp | {"train_file_pattern": tmp_path / "plain.gz"})
-    evenstep(logdir=tmp_path / "mixed", stop_at=3, **mlp | {"train_file_pattern": tmp_path / "gzip.tfrecord"})
-    evenstep(logdir=tmp_path / "mixed", train_file_pattern=tmp_path / "zlib")
+    quick_run(logdir=tmp_path / "plain", **mlp | {"train_file_pattern": tmp_path / "plain.gz"})
+    quick_run(logdir=tmp_path / "mixed", stop_at=3, **mlp | {"train_file_pattern": tmp_path / "gzip.tfrecord"})
+    quick_run(logdir=tmp_path / "mixed", train_file_pattern=tmp_path / "zlib")
     assert_identical_runs(tmp_path / "mixed", tmp_path / "plain")
 
 
@@ -47,7 +48,7 @@ def test_unusual_keys_are_listed_and_can_be_named(mlp, tmp_path):
     assert "kind, photo, size" in message and "--image_key" in message and "like 2 other shards" in message
     assert "--label_key" in fault(image_key="photo", **flags)
     assert "Did you mean kind?" in fault(image_key="photo", label_key="kinds", **flags)
-    assert "2 classes" in evenstep(image_key="photo", label_key="kind", **flags).err
+    assert "2 classes" in quick_run(image_key="photo", label_key="kind", **flags).err
     assert "--label_key: kind in the run, size now" in fault(logdir=tmp_path / "run", label_key="size")
 
 
@@ -56,8 +57,8 @@ def test_labels_from_one_name_the_offset_which_then_gives_the_same_run(mlp, tmp_
     assert "--label_offset=-1" in fault(logdir=tmp_path / "a", **flags)
     assert "--label_offset=-1" in evenstep("check", train_file_pattern=tmp_path / "from1").err
     assert "label -1 (stored as 1)" in fault(logdir=tmp_path / "a", label_offset=-2, **flags)
-    evenstep(logdir=tmp_path / "a", label_offset=-1, **flags)
-    evenstep(logdir=tmp_path / "b", **flags | {"train_file_pattern": shard_of(tmp_path / "from0", [0, 1, 2] * 3)})
+    quick_run(logdir=tmp_path / "a", label_offset=-1, **flags)
+    quick_run(logdir=tmp_path / "b", **flags | {"train_file_pattern": shard_of(tmp_path / "from0", [0, 1, 2] * 3)})
     assert_identical_runs(tmp_path / "a", tmp_path / "b")
 
 
@@ -96,7 +97,7 @@ def test_every_damaged_shard_is_named_at_once(mlp, tmp_path):
 def test_named_sets_are_scored_apart_and_any_of_several_labels_is_a_hit(mlp, tmp_path):
     sets = {"zero": [0] * 3, "one": [1] * 3, "pair": [[0, 1], [1, 0], [0, 1], []]}
     extras = [f"--extra_validation={name}={shard_of(tmp_path / name, labels)}" for name, labels in sets.items()]
-    assert "validation/pair top-1" in evenstep(*extras, logdir=tmp_path / "run", num_devices=2, **mlp).out
+    assert "validation/pair top-1" in quick_run(*extras, logdir=tmp_path / "run", num_devices=2, **mlp).out
     row = {tag.removeprefix("validation/"): value for tag, value in metrics(tmp_path / "run")[-1].items()}
     assert row["pair/examples"] == 3 and row["pair/top1"] > 0 and "top1" not in row
     assert row["pair/top1"] == pytest.approx(row["zero/top1"] + row["one/top1"])
@@ -106,5 +107,5 @@ def test_named_sets_are_scored_apart_and_any_of_several_labels_is_a_hit(mlp, tmp
 @needs_shared_data
 @pytest.mark.parametrize(("pattern", "examples"), [("tfx/*.tfrecord", 128), ("imagenet_schema/train-*", 128)])
 def test_real_records_train(mlp, tmp_path, pattern, examples):
-    evenstep(logdir=tmp_path, **mlp | {"train_file_pattern": SHARED_DATA / "wild/records" / pattern, "max_iters": 2})
+    quick_run(logdir=tmp_path, **mlp | {"train_file_pattern": SHARED_DATA / "wild/records" / pattern, "max_iters": 2})
     assert config(tmp_path)["training_examples"] == examples

@@ -15,8 +15,8 @@ from evenstep.datasets.images.headers import UnusableImage, read_header
 from evenstep.datasets.images.reading import UnreadableImage, picture_of
 from evenstep.datasets.preprocessing.chain import Preprocessing
 from evenstep.datasets.sources.source import SourceImage
-from tests.harness import SHARED_DATA, needs_shared_data
-from tests.samples import encoded, raw_png
+from tests.harness import SHARED_DATA, finish, launch, needs_shared_data
+from tests.samples import encoded, example, raw_png, write_shard
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)).resize((64, 48))
 KINDS = {
@@ -190,3 +190,11 @@ def test_pngsuite_matches_libpng_and_real_exif_photos_match_pillow(built):
     photos = [path.read_bytes() for path in sorted(SHARED_DATA.glob("wild/exif/*.jpg"))]
     differences = [np.abs(trained_on(built(photo)) - shown_by_pillow(photo)).mean() for photo in photos]
     assert len(differences) == 3 and max(differences) < 2
+
+
+@pytest.mark.slow
+def test_a_run_ends_cleanly_while_a_huge_photo_is_being_decoded(tmp_path):
+    huge = encoded(np.asarray(Image.new("L", (16_320, 12_240), 90)), "JPEG")
+    shard = write_shard(tmp_path / "shard", [example(image=huge, label=label) for label in (0, 1)])
+    flags = {"train_file_pattern": shard, "backbone": "mlp", "image_size": 8, "batch_size": 2, "max_iters": 1}
+    assert finish(launch(flags | {"logdir": tmp_path / "run"}))[0].status == 0

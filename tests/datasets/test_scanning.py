@@ -121,6 +121,7 @@ def test_a_shard_of_nothing_but_bad_records_is_given_up():
     assert "starts with 1,000 bad records" in scan(endless, Keys()).damage
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on memory")
 def test_inputs_past_the_limits_are_refused_under_a_memory_cap(tmp_path):
     length = (10**11).to_bytes(8, "little")

@@ -3,8 +3,8 @@
 import json
 import shlex
 import shutil
-import tarfile
 
+import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_datasets as tfds
@@ -12,23 +12,23 @@ from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.image_classification import mnist
 
 from evenstep import flags
+from evenstep.base.class_matching import wordnet_ids
 from evenstep.datasets.pipeline.reader import RecordReader
 from evenstep.datasets.records.indexer import Indexer
 from evenstep.datasets.sets.opening import open_run_data
 from evenstep.workflows.plan import given_flags
 from tests.harness import (
-    SHARED_DATA,
     arguments,
     assert_identical_runs,
     config,
+    dry_run,
     evenstep,
     fault,
     metrics,
-    needs_shared_data,
+    quick_run,
 )
+from tests.samples import encoded, idx_bytes, tar_bytes
 
-pytestmark = needs_shared_data
-DOWNLOADS = SHARED_DATA / "wild/tfds_downloads"
 VALIDATION_TAR = "ILSVRC2012_img_val.tar"
 REAL_LABELS = [[1, 2], [], [3], [4, 5, 6], [7], [], [8], [9], [10], [11]]
 
@@ -37,15 +37,17 @@ REAL_LABELS = [[1, 2], [], [3], [4, 5, 6], [7], [], [8], [9], [10], [11]]
 def offline(tmp_path_factory):
     real = tmp_path_factory.mktemp("real") / "real.json"
     real.write_text(json.dumps(REAL_LABELS))
-    idx = {"train-images": "train-image", "train-labels": "train-label", "t10k-images": "test-image"}
+    random = np.random.default_rng(0)
+    for split, count in (("train", 10), ("t10k", 2)):
+        (real.parent / f"{split}-images").write_bytes(idx_bytes(random.integers(0, 256, (count, 28, 28))))
+        (real.parent / f"{split}-labels").write_bytes(idx_bytes(random.permutation(10)[:count]))
 
     def fetch(_, urls):
         if isinstance(urls, str) and urls.endswith("real.json"):
             return real
         if "/mnist/" not in str(urls):
             raise ConnectionError("no network")
-        name = {key: url.rpartition("/")[2].partition("-idx")[0] for key, url in urls.items()}
-        return {key: DOWNLOADS / "mnist" / idx.get(name[key], "test-label") for key in urls}
+        return {key: real.parent / url.rpartition("/")[2].partition("-idx")[0] for key, url in urls.items()}
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gcs_utils, "_is_gcs_disabled", True)
@@ -70,16 +72,17 @@ def recipe(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def manual_dir(tmp_path_factory):
-    """The stand-in numbers its validation images with seven digits; ReaL needs ImageNet's eight."""
-    folder = shutil.copytree(DOWNLOADS / "imagenet2012", tmp_path_factory.mktemp("manual") / "files")
-    (folder / VALIDATION_TAR).unlink()
-    with (
-        tarfile.open(DOWNLOADS / "imagenet2012" / VALIDATION_TAR) as old,
-        tarfile.open(folder / VALIDATION_TAR, "w") as new,
-    ):
-        for number, member in enumerate([each for each in old if each.isfile()], start=1):
-            member.name = f"ILSVRC2012_val_{number:08}.JPEG"
-            new.addfile(member, old.extractfile(member))
+    """ImageNet's three archives, with 100, 10 and 3 tiny images. The first holds an archive for each class."""
+    folder, random = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
+
+    def images(stem, count):
+        pixels = random.integers(0, 256, (count, 12, 16, 3), np.uint8)
+        return tar_bytes({f"{stem}_{n:08}.JPEG": encoded(each, "JPEG") for n, each in enumerate(pixels, start=1)})
+
+    by_class = {f"{name}.tar": images(name, 10) for name in wordnet_ids()[:10]}
+    (folder / "ILSVRC2012_img_train.tar").write_bytes(tar_bytes(by_class))
+    (folder / VALIDATION_TAR).write_bytes(images("ILSVRC2012_val", 10))
+    (folder / "ILSVRC2012_img_test.tar").write_bytes(images("ILSVRC2012_test", 3))
     return folder
 
 
@@ -115,15 +118,15 @@ def test_slices_hold_the_examples_that_tfds_gives(data_dir, split):
 
 
 def test_a_recipe_trains_with_class_names_and_all_its_sets_and_resumes(data_dir, recipe, model, tmp_path):
-    evenstep(logdir=tmp_path / "whole", recipe=recipe, data_dir=data_dir, **model)
+    quick_run(logdir=tmp_path / "whole", recipe=recipe, data_dir=data_dir, **model)
     row = metrics(tmp_path / "whole")[-1]
     assert [row[f"validation/{name}examples"] for name in ("", "minival/", "real/", "digits/")] == [10, 10, 8, 2]
     stored = config(tmp_path / "whole")
     assert (stored["training_examples"], stored["num_classes"], stored["class_names"][0]) == (90, 1000, "n01440764")
 
-    evenstep(logdir=tmp_path / "parts", recipe=recipe, data_dir=data_dir, stop_at=3, **model)
+    quick_run(logdir=tmp_path / "parts", recipe=recipe, data_dir=data_dir, stop_at=3, **model)
     assert "training data differs" in fault(logdir=tmp_path / "parts", train_split="train[10%:]")
-    evenstep(logdir=tmp_path / "parts")
+    quick_run(logdir=tmp_path / "parts")
     assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
     assert list(opened(recipe=recipe, data_dir=data_dir, extra_validation="none").validations) == [""]
 
@@ -140,10 +143,10 @@ def test_the_flag_beats_the_variable_which_beats_the_default(command, tmp_path, 
 
 def test_a_moved_run_finds_the_data_by_the_variable(data_dir, model, tmp_path, monkeypatch):
     shutil.copytree(data_dir / "mnist", tmp_path / "old/mnist")
-    result = evenstep(logdir=tmp_path / "run", dataset="mnist", data_dir=tmp_path / "old", stop_at=1, **model)
+    result = dry_run(logdir=tmp_path / "run", dataset="mnist", data_dir=tmp_path / "old", stop_at=1, **model)
     assert "mnist has train (10), test (2)" in result.err
     monkeypatch.setenv("TFDS_DATA_DIR", str((tmp_path / "old").rename(tmp_path / "new")))
-    assert "Finished" in evenstep(logdir=tmp_path / "run").out
+    assert "Finished" in dry_run(logdir=tmp_path / "run").out
 
 
 def test_everything_missing_is_listed_at_once_with_a_command_that_mends_it(data_dir, tmp_path):

@@ -1,28 +1,21 @@
-"""Every backbone with both tasks, the ViT against NumPy, and plugins."""
-
-import re
+"""Every backbone, and the ViT against NumPy."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.base.targets import Targets
 from evenstep.base.weight_names import named_weights
+from evenstep.models.backbones.backbone import LOCAL_FEATURES
 from evenstep.models.backbones.registry import BACKBONES, find_backbone
 from evenstep.models.tasks.registry import build_task
-from evenstep.settings.train import TrainSettings
-from evenstep.trainer.distribute.cluster import Cluster
 from evenstep.trainer.logdir.checkpoints import Checkpoints
 from evenstep.trainer.step.accumulation import Accumulator
-from evenstep.trainer.step.state import create_state
 from evenstep.trainer.step.update import Update
-from tests.harness import ROOT, assert_equal_steps, assert_identical_runs, evenstep, fault, metrics, tensors
+from tests.harness import tensors
 from tests.numpy_vit import numpy_vit
+from tests.parts import BATCH, CPU, IMAGES, PlainFeed, settings_for, state_for
 
-CPU = Cluster(tf.distribute.get_strategy(), "CPU")
-IMAGES = tf.random.stateless_uniform([2, 32, 32, 3], [0, 0], -1, 1)
-BATCH = {"images": IMAGES, "labels": tf.range(2), "seeds": tf.ones([2, 3], tf.int32)}
-# The others differ from these only in numbers, and would take minutes.
+# One of each family. The others differ from these only in numbers, and would take minutes.
 STEPPED = (
     "resnet18",
     "resnet_tiny",
@@ -34,24 +27,9 @@ STEPPED = (
 )
 
 
-class PlainFeed:
-    def preprocess_on_device(self, batch):
-        return batch["images"], Targets.of(batch["labels"])
-
-
-def settings_for(**options):
-    values = {"image_size": 32, "num_classes": 3, "batch_size": 2, "micro_batch_size": 2, "delg_embedding_layer_dim": 8}
-    return TrainSettings(**values | options)
-
-
-def state_for(settings):
-    return create_state(tf.distribute.get_strategy(), lambda: build_task(settings, 3), settings)
-
-
-@pytest.mark.parametrize("name", list(BACKBONES))
-def test_every_backbone_builds_steps_saves_and_restores(name, tmp_path):
-    assert find_backbone(TrainSettings(backbone=name)).local_channels is not None
-    for task in ("delf", "classify") if name in STEPPED else ():
+@pytest.mark.parametrize("name", STEPPED)
+def test_each_family_builds_steps_saves_and_restores(name, tmp_path):
+    for task in ("delf", "classify"):
         settings = settings_for(backbone=name, task=task, delg_global_features=True)
         state = state_for(settings)
         before = state.task.probabilities(IMAGES)
@@ -67,6 +45,27 @@ def test_every_backbone_builds_steps_saves_and_restores(name, tmp_path):
             weight.assign(tf.zeros_like(weight))
         Checkpoints(str(tmp_path / task), state).restore(1)
         np.testing.assert_array_equal(state.task.probabilities(IMAGES), after)
+
+
+@pytest.mark.parametrize("name", [name for name in BACKBONES if "efficientnet" not in name and name not in STEPPED])
+def test_every_other_backbone_gives_the_local_features_that_it_declares(name):
+    backbone = find_backbone(settings_for(backbone=name, backbone_options="depth=1" * name.startswith("vit")))
+    with tf.Graph().as_default():  # Shapes need neither initial weights nor arithmetic.
+        maps = backbone.run(backbone.make(), tf.zeros([2, 32, 32, 3]), False, None)
+    examples, height, width, channels = maps[LOCAL_FEATURES].shape
+    assert (examples, height, width) == (2, 2, 2) and backbone.local_channels in (0, channels)
+
+
+@pytest.mark.parametrize("name", [name for name in BACKBONES if "efficientnet" in name])
+def test_every_efficientnet_asks_model_garden_for_its_own_size(name, monkeypatch):
+    """They differ from B0, which takes a step above, only in Model Garden's table, and take long to build."""
+    from official.vision.modeling.backbones import efficientnet
+
+    sizes = []
+    monkeypatch.setattr(efficientnet, "EfficientNet", lambda size, *_, **__: sizes.append(size))
+    backbone = find_backbone(settings_for(backbone=name))
+    backbone.make().build(IMAGES.shape)
+    assert sizes == [name[-2:]] and sizes[0] in efficientnet.SCALING_MAP and backbone.local_channels is not None
 
 
 @pytest.mark.parametrize(
@@ -92,60 +91,3 @@ def test_the_vit_matches_numpy(options):
         weight.assign_add(random.normal(0, 0.1, weight.shape))
     weights = {name: weight.numpy() for name, weight in named_weights(task).items()}
     np.testing.assert_allclose(task(IMAGES), numpy_vit(weights, IMAGES.numpy(), heads=2), atol=2e-5)
-
-
-@pytest.mark.parametrize(("freeze", "layers"), [("", 6), ("convs/[0-3]/", 2), ("backbone", 0)])
-def test_what_is_frozen_has_no_backward_pass_and_no_moving_statistics(freeze, layers):
-    settings = settings_for(task="classify", backbone="convnet", freeze=freeze)
-    state = state_for(settings)
-    traced = Accumulator(CPU, state, PlainFeed(), settings)._traced.get_concrete_function(BATCH, 1.0, False)
-    backward = "\n".join(each.name for each in traced.graph.get_operations() if each.name.startswith("gradient_tape"))
-    assert len(set(re.findall(r"/(conv\d)/", backward))) == layers
-    assert len(state.statistics) == 2 * layers
-
-
-def test_delg_on_a_vit_with_dropout_takes_equal_steps(delg, tmp_path):
-    flags = delg | {
-        "backbone": "vit_mu8",
-        "backbone_options": "dropout=0.2,pool=token",
-        "validation_file_pattern": None,
-    }
-    evenstep(logdir=tmp_path / "one", stop_at=3, **flags)
-    evenstep(logdir=tmp_path / "two", stop_at=3, num_devices=2, jit_compile=True, **flags)
-    assert_equal_steps(tmp_path / "two", tmp_path / "one")
-
-
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"backbone": "resnet_tini"}, "Did you mean resnet_tiny?"),
-        ({"backbone": "garden:mobilenetv2"}, "Did you mean garden:mobilenet_v2?"),
-        ({"backbone": "vit_s16"}, "at least 16"),
-        ({"backbone": "vit_s4", "backbone_options": "pol=token"}, "Did you mean pool?"),
-        ({"backbone": "vit_s4", "backbone_options": "heads=5"}, "384 must divide into 5"),
-        ({"backbone_options": "variant torchvision"}, "name=value"),
-        ({"task": "clasify"}, "Did you mean classify?"),
-    ],
-)
-def test_unknown_models_are_refused(mlp, tmp_path, options, words):
-    assert words in fault(logdir=tmp_path, **mlp | options)
-
-
-def test_the_documented_plugin_trains_resumes_and_predicts(mlp, photos, tmp_path):
-    plugin = tmp_path / "my.py"
-    plugin.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1])
-    flags = mlp | {"task": "focal", "backbone": "two_convolutions", "backbone_options": "width=8"}
-    flags["pp_train"] = "decode|resize({image_size})|darken(0.3)|{value_range}"
-    assert "1,443 parameters" in evenstep(logdir=tmp_path / "whole", plugin=plugin, **flags).err
-    assert all(row["loss/total"] < row["loss/plain"] for row in metrics(tmp_path / "whole"))
-    evenstep(logdir=tmp_path / "parts", plugin=plugin, stop_at=3, **flags)
-    evenstep(logdir=tmp_path / "parts")
-    assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
-    assert '"label"' in evenstep("predict", logdir=tmp_path / "whole", images=photos / "red/0.jpg").out
-    evenstep(logdir=tmp_path / "delf", plugin=plugin, stop_at=1, **flags | {"task": "delf"})
-
-    assert "--plugin adds more" in fault(logdir=tmp_path / "other", **flags)
-    plugin.write_text("import evenstep_api\n\n@evenstep_api.register_op\ndef flip_lr(): ...")
-    assert "my.py, line 3, failed: `flip_lr` is a built-in op" in fault(logdir=tmp_path / "parts")
-    plugin.unlink()
-    assert "--plugin" in fault(logdir=tmp_path / "parts")

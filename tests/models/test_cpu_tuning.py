@@ -9,8 +9,8 @@ import tensorflow as tf
 from evenstep.models.cpu_kernels import winograd
 from evenstep.models.tasks import delf_heads
 from evenstep.trainer.step.accumulation import Accumulator
-from tests.harness import assert_identical_runs, evenstep
-from tests.models.test_backbones import CPU, PlainFeed, settings_for, state_for
+from tests.harness import assert_identical_runs, quick_run
+from tests.parts import CPU, PlainFeed, settings_for, state_for
 
 
 def noise(*shape, dtype=tf.float32):
@@ -70,7 +70,7 @@ def test_a_tuned_step_has_the_gradients_of_a_plain_one(options, mark):
 
 def test_a_tuned_run_resumes_exactly(mlp, tmp_path):
     flags = mlp | {"backbone": "convnet", "image_size": 32, "max_iters": 3}
-    evenstep(logdir=tmp_path / "calm", **flags)
-    evenstep(logdir=tmp_path / "stopped", stop_at=1, **flags)
-    evenstep(logdir=tmp_path / "stopped")
+    quick_run(logdir=tmp_path / "calm", **flags)
+    quick_run(logdir=tmp_path / "stopped", stop_at=1, **flags)
+    quick_run(logdir=tmp_path / "stopped")
     assert_identical_runs(tmp_path / "stopped", tmp_path / "calm")

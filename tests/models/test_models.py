@@ -8,9 +8,14 @@ import tensorflow as tf
 from evenstep.base.targets import Targets
 from evenstep.base.weight_names import named_weights
 from evenstep.models.tasks import delf_heads, losses
+from evenstep.models.tasks.losses import sigmoid_cross_entropy
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.train import TrainSettings
-from tests.harness import SHARED_DATA, tensors
+from tests.harness import (
+    SHARED_DATA,
+    needs_shared_data,
+    tensors,
+)
 
 IMAGES = tf.random.stateless_uniform([4, 32, 32, 3], [0, 0], -1, 1)
 TARGETS = Targets.of(tf.constant([0, 1, 2, 0]))
@@ -18,7 +23,7 @@ TARGETS = Targets.of(tf.constant([0, 1, 2, 0]))
 
 def make_task(**overrides):
     values = {"backbone": "resnet_tiny", "image_size": 32, "num_classes": 3, "delg_embedding_layer_dim": 16}
-    return build_task((TrainSettings(**values | overrides)), channels=3)
+    return build_task(TrainSettings(**values | overrides), channels=3)
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +31,7 @@ def resnet50_delg():
     return make_task(backbone="resnet50", num_classes=81, delg_global_features=True, delg_embedding_layer_dim=2048)
 
 
-@pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs the DELF trainer's keys in ../shared/data")
+@needs_shared_data
 def test_weights_have_the_delf_trainers_keys_and_shapes(resnet50_delg, tmp_path):
     rows = [line.split("\t") for line in (SHARED_DATA / "pretrained/delf_weights_keys.tsv").read_text().splitlines()]
     expected = {key.partition("/.ATTRIBUTES")[0]: json.loads(shape) for key, shape in rows if "/.ATTRIBUTES" in key}
@@ -108,3 +113,12 @@ def test_dropout_follows_its_seed_and_only_in_training():
     first, again, other = (task(IMAGES, training=True, seed=tf.constant([0, n, 0])) for n in (1, 1, 2))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
     np.testing.assert_array_equal(task(IMAGES), make_task(task="classify", backbone="mlp")(IMAGES))
+
+
+def test_the_sigmoid_loss():
+    logits = np.array([[2.0, -1.0, 0.5]], np.float32)
+    wanted, chance = np.array([0.1, 0.8, 0.1]), 1 / (1 + np.exp(-logits[0]))
+    expected = -np.sum(wanted * np.log(chance) + (1 - wanted) * np.log(1 - chance))
+    assert sigmoid_cross_entropy(tf.constant(logits), Targets.of(tf.constant([1])), 0.3).numpy()[0] == pytest.approx(
+        expected
+    )

@@ -1,4 +1,4 @@
-"""Each source of weights, and `predict`."""
+"""Each source of weights."""
 
 import json
 import re
@@ -13,6 +13,7 @@ import tf_keras
 from PIL import Image
 
 from evenstep.base.weight_names import named_weights
+from evenstep.datasets.preprocessing.op_strings import for_any_size
 from evenstep.flags import parse
 from evenstep.models.tasks.registry import build_task
 from evenstep.models.weights import hub
@@ -22,6 +23,7 @@ from evenstep.settings.resolution import backbone_lr_scale
 from evenstep.settings.train import TrainSettings
 from evenstep.workflows.model import open_model
 from evenstep.workflows.plan import flags_and_weights
+from evenstep.workflows.weight_sources import open_weights
 from tests.harness import (
     SHARED_DATA,
     arguments,
@@ -29,14 +31,17 @@ from tests.harness import (
     assert_identical_runs,
     checkpoint,
     config,
+    dry_run,
+    edit_json,
     evenstep,
     fault,
-    metrics,
     needs_shared_data,
+    printed,
+    quick_run,
     tensors,
 )
 from tests.numpy_vit import numpy_vit
-from tests.samples import read_examples, write_photos
+from tests.samples import write_photos
 
 RESNET18 = "hf:timm/resnet18.a1_in1k"
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8)
@@ -44,10 +49,6 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8)
 
 def normalised(model, pixels):
     return model.preprocessing.preprocess_on_device(tf.constant(pixels), tf.zeros([len(pixels), 3], tf.int32))
-
-
-def predictions(**flags):
-    return [json.loads(line) for line in evenstep("predict", **flags).out.splitlines()]
 
 
 @needs_shared_data
@@ -77,18 +78,15 @@ def test_predict_resizes_as_timm_does_and_names_the_classes():
         return np.asarray(image.crop((left, top, left + 224, top + 224)))
 
     expected = model.task.probabilities(normalised(model, np.stack([as_timm(path) for path in paths]))).numpy()
-    rows = predictions(init_from=RESNET18, images=",".join(map(str, paths)), batch_size=5)
+    rows = printed("predict", init_from=RESNET18, images=",".join(map(str, paths)), batch_size=5)
     assert [row["class_index"] for row in rows] == expected.argmax(axis=1).tolist()
     assert np.abs([row["score"] for row in rows] - expected.max(axis=1)).mean() < 0.02
     assert sum(row["label"] == "daisy" for row in rows) >= 8
 
 
 @pytest.fixture
-def local_resnet(tmp_path):
-    (tmp_path / "model").mkdir()
-    for name in (hub.CONFIG, hub.WEIGHTS):
-        shutil.copy(hub.fetch(RESNET18, name), tmp_path / "model" / name)
-    return tmp_path / "model"
+def local_resnet(hub_models, tmp_path):
+    return shutil.copytree(hub_models / RESNET18.removeprefix(hub.PREFIX), tmp_path / "model")
 
 
 def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, records, tmp_path):
@@ -98,7 +96,7 @@ def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, 
     assert "expect 3 channels" in fault(**flags, **dict.fromkeys(["pp_train", "pp_eval"], "decode(1)|resize(32)"))
     assert "need --backbone=resnet18" in fault(backbone="resnet50", **flags)
     assert "variant=torchvision" in fault(backbone_options="variant=delf", **flags)
-    result = evenstep(stop_at=2, **flags)
+    result = quick_run(stop_at=2, **flags)
     assert (
         "100 tensors (11,186,112 values) loaded; new: head" in result.err and "11,176,512 of them frozen" in result.err
     )
@@ -109,13 +107,14 @@ def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, 
         for name, each in named_weights(open_model(ModelChoice(init_from=str(local_resnet))).task).items()
     }
     shutil.rmtree(local_resnet)
-    evenstep(**flags)
+    quick_run(**flags)
     trained = tensors(tmp_path / "run/delf_weights")
     assert all(np.array_equal(trained[name], source[name]) for name in source if name.startswith("backbone/"))
     assert [key for key in checkpoint(tmp_path / "run", 3) if "SLOT" in key and "backbone" in key] == []
 
 
-def test_a_recipes_rate_is_lowered_for_other_weights_only(records):
+@pytest.mark.usefixtures("stand_in_hub")
+def test_a_recipes_learning_rate_is_lowered_for_other_weights_only(records):
     def scale(**typed):
         request = parse("train", arguments(recipe="finetune", logdir="x", train_file_pattern=records, **typed))
         flags, weights = flags_and_weights(request, None, is_under_way=False)
@@ -125,6 +124,7 @@ def test_a_recipes_rate_is_lowered_for_other_weights_only(records):
     assert (scale(), scale(init_from=dinov2), scale(init_from=dinov2, initial_lr=0.1)) == (1, 0.02, 1)
 
 
+@pytest.mark.usefixtures("stand_in_hub")
 def test_unusable_sources_are_explained(local_resnet, photos, tmp_path):
     def message(source):
         return fault("predict", init_from=source, images=photos)
@@ -145,13 +145,13 @@ def test_unusable_sources_are_explained(local_resnet, photos, tmp_path):
 
 def test_a_run_starts_from_another_and_keeps_the_heads_that_fit(delg_run, records, tmp_path):
     flags = {"init_from": delg_run, "batch_size": 4, "max_iters": 1, "initial_lr": 0, "freeze": "bn"}
-    result = evenstep(logdir=tmp_path / "same", train_file_pattern=records / "train-*", **flags)
+    result = quick_run(logdir=tmp_path / "same", train_file_pattern=records / "train-*", **flags)
     assert "new:" not in result.err and "DELG on resnet_tiny at 32 px" in result.err
     assert_close(tensors(tmp_path / "same/delf_weights"), tensors(delg_run / "delf_weights"), 0)
 
     evenstep("build", source=write_photos(tmp_path / "in", dict.fromkeys("xyz", 2)), output_directory=tmp_path / "data")
     flags |= {"train_file_pattern": tmp_path / "data/train-*", "init_from": delg_run / "delf_tf2-ckpt/ckpt-3"}
-    result = evenstep(logdir=tmp_path / "other", image_size=40, **flags)
+    result = dry_run(logdir=tmp_path / "other", image_size=40, **flags)
     assert "new: attn_classification, cosine_weights\n" in result.err
     assert "resize(40)" in config(tmp_path / "other")["pp_eval"]
 
@@ -207,7 +207,7 @@ def test_the_old_keras_naming_gives_the_same_weights_in_delfs_network(keras_resn
             group.attrs["weight_names"] = names = [np.bytes_(f"{9 - n}:0") for n in range(len(layer.weights))]
             group.update(zip(map(bytes.decode, names), layer.get_weights(), strict=True))
     flags = {"task": "classify", "image_size": 32, "batch_size": 2, "max_iters": 1, "freeze": "backbone"}
-    evenstep(
+    dry_run(
         logdir=tmp_path / "run",
         imagenet_checkpoint=tmp_path / "old.h5",
         train_file_pattern=records / "train-*",
@@ -222,7 +222,7 @@ def test_the_old_keras_naming_gives_the_same_weights_in_delfs_network(keras_resn
 
 
 def as_big_vision(weights, is_original):
-    """The original's modules are numbered on through each encoder, and big_vision's by kind."""
+    """The original's modules are numbered on through each block, and big_vision's by kind."""
     numbers = (2, 1, 3) if is_original else (1, 0, 0)
     words = {"norm1": "LayerNorm_0", "norm2": f"LayerNorm_{numbers[0]}", "gamma": "scale", "beta": "bias"}
     words |= {part: f"MultiHeadDotProductAttention_{numbers[1]}/{part}" for part in ("query", "key", "value", "out")}
@@ -248,7 +248,7 @@ def as_big_vision(weights, is_original):
 def test_big_visions_files(form, mlp, tmp_path):
     options = "pool=token,token_position=true" if form == "original" else "positions=sincos2d,pre_logits=true"
     settings = TrainSettings(task="classify", backbone="vit_mu16", image_size=64, num_classes=5)
-    task = build_task((TrainSettings(**vars(settings) | {"backbone_options": f"depth=2,{options}"})), 3)
+    task = build_task(TrainSettings(**vars(settings) | {"backbone_options": f"depth=2,{options}"}), 3)
     weights = {name: (each.numpy() + 0.01).astype(ml_dtypes.bfloat16) for name, each in named_weights(task).items()}
     arrays = as_big_vision(weights, form == "original")
     for name in [name for name in arrays if "block_0" in name and form == "scanned"]:
@@ -265,34 +265,14 @@ def test_big_visions_files(form, mlp, tmp_path):
     np.testing.assert_allclose(model.task(normalised(model, PIXELS)), expected, atol=1e-4)
     if form == "original":
         flags = mlp | {"backbone": None, "image_size": 32, "init_from": tmp_path / "vit.npz"}
-        assert "positions resized from 4 x 4 to 2 x 2" in evenstep(logdir=tmp_path / "whole", **flags).err
-        evenstep(logdir=tmp_path / "parts", stop_at=3, **flags)
-        evenstep(logdir=tmp_path / "parts", **flags)
+        assert "positions resized from 4 x 4 to 2 x 2" in quick_run(logdir=tmp_path / "whole", **flags).err
+        quick_run(logdir=tmp_path / "parts", stop_at=3, **flags)
+        quick_run(logdir=tmp_path / "parts", **flags)
         assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
         assert "heads=4, not 2" in fault(logdir=tmp_path / "a", backbone_options="heads=2", **flags)
         del arrays["Transformer/encoderblock_1/LayerNorm_0/bias"]
         np.savez(tmp_path / "vit.npz", **arrays)
         assert "encoder1/norm1/beta is missing" in fault(logdir=tmp_path / "lacking", **flags)
-
-
-def test_predict_agrees_with_validation_and_goes_on_past_bad_files(delg_run, photos, records, tmp_path):
-    rows = {row["path"]: row for row in predictions(logdir=delg_run, images=photos, top_k=3)}
-    assert len(rows) == 54 and all(
-        sum(each["score"] for each in row["top"]) == pytest.approx(1, abs=1e-5) for row in rows.values()
-    )
-    held_out = [photos / each["image/id"].decode() for each in read_examples(records, "validation")]
-    accuracy = np.mean([rows[str(path)]["label"] == path.parent.name for path in held_out])
-    assert accuracy == pytest.approx(metrics(delg_run)[-1]["validation/top1"])
-
-    (tmp_path / "a.jpg").write_text("<html>")
-    Image.open(photos / "red/0.jpg").save(tmp_path / "b.tiff")
-    result = evenstep("predict", logdir=delg_run, images=tmp_path / "*", status=1)
-    assert (
-        json.loads(result.out)["label"] == rows[str(photos / "red/0.jpg")]["label"]
-        and "a.jpg: not a JPEG" in result.err
-    )
-    assert "only of 3, 6, 9" in fault("predict", logdir=delg_run, images=photos, checkpoint=4)
-    assert "no --ema_decay" in fault("predict", "--ema", logdir=delg_run, images=photos)
 
 
 def test_our_weights_are_not_taken_for_the_delf_trainers(delg_run, photos, tmp_path):
@@ -304,7 +284,25 @@ def test_our_weights_are_not_taken_for_the_delf_trainers(delg_run, photos, tmp_p
 
 def test_what_a_delf_checkpoint_does_not_tell_is_printed_and_can_be_overridden(tmp_path, capsys):
     settings = TrainSettings(backbone="resnet18", image_size=32, num_classes=2, delg_global_features=True)
-    prefix = tf.train.Checkpoint(root=build_task((settings), 3)).write(tmp_path / "delf_weights")
+    prefix = tf.train.Checkpoint(root=build_task(settings, 3)).write(tmp_path / "delf_weights")
     model = open_model(ModelChoice(init_from=prefix, request=TrainRequest({"image_size": 32, "block3_strides": False})))
     said = capsys.readouterr().err
     assert "--delg_gem_power=3.0" in said and "--block3_strides" not in said and not model.settings.block3_strides
+
+
+def test_a_runs_strings_are_read_by_their_syntax(released):
+    text = "decode(precise=True, channels=1)|resize_long(16)|pad_to_shape((16, 16, 1), 16)|central_crop(crop_size=8)"
+    assert for_any_size(text + "|onehot(16)|cutout(16)", 8) == (
+        "decode(precise=True, channels=1)|resize_long({image_size/0.5})|"
+        "pad_to_shape(({image_size/0.5}, {image_size/0.5}, 1), 16)|central_crop(crop_size={image_size})|cutout(16)"
+    )
+    edit_json(released / "classifier/config.json", pp_eval=text)
+    assert open_weights(str(released / "classifier")).channels == 1
+
+
+def test_flags_override_what_weights_suggest_but_not_a_run(released):
+    flags = {"images": released / "photos/red/0.jpg", "delg_gem_power": 2, "image_size": 24}
+    assert printed("predict", ckpt_path=released / "delg", **flags) != printed(
+        "predict", init_from=released / "delg", images=flags["images"]
+    )
+    assert "goes with --init_from" in fault("predict", logdir=released / "delg", **flags)

@@ -133,3 +133,19 @@ def test_a_perfect_ranking_of_oxford_scores_100(tmp_path):
         lines.append(json.dumps({"query": f"jpg/{name}.jpg", "results": results}))
     scores = scored(tmp_path, "revisited", "\n".join(lines), path)
     assert [scores[level][key] for level in ("easy", "medium", "hard") for key in ("map", "mp@10")] == [100] * 6
+
+
+def test_many_copies_of_one_query_deepen_no_other_search(monkeypatch):
+    random = np.random.default_rng(0)
+    descriptors, labels = random.normal(size=(600, 4)).astype(np.float32), random.integers(0, 5, 600)
+    index = {"descriptors": descriptors, "labels": labels, "fingerprints": np.maximum(np.arange(600), 399)}
+    queries = {key: rows[398:] for key, rows in index.items()}
+    expected = []
+    for row in range(398, 600):
+        others = np.flatnonzero(index["fingerprints"] != index["fingerprints"][row])
+        is_hit = labels[others[np.argsort(-descriptors[others] @ descriptors[row], kind="stable")]] == labels[row]
+        expected.append(metrics.average_precision_at_100(is_hit, is_hit.sum()))
+    depths, nearest = [], metrics.nearest
+    monkeypatch.setattr(metrics, "nearest", lambda *given: depths.append(given[2]) or nearest(*given))
+    assert metrics.score_by_label(queries, index)["map@100"] == pytest.approx(np.mean(expected))
+    assert max(depths) == 101

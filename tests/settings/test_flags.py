@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -123,3 +124,20 @@ def test_help_shows_flags_in_groups_and_only_those_of_its_command():
     assert "Optimiser:\n  --batch_size" in evenstep("--help").out and "  predict " in evenstep("--help").out
     shown = evenstep("build", "--help").out
     assert "For a CSV:\n  --image_directory" in shown and "predict" not in shown and "--logdir" not in shown
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("batch_size=1e12", "num_classes=1e9", "num_devices=10000", "image_size=1e6", "max_iters=1e30"),
+        *("epochs=1e300", "delg_embedding_layer_dim=1e9", "pp_train=decode|resize(99999)|resize(8)"),
+    ],
+)
+def test_an_absurd_size_meets_a_stated_limit(mlp, tmp_path, flag):
+    message = fault(f"--{flag}", logdir=tmp_path, train_file_pattern=mlp["train_file_pattern"], backbone="mlp")
+    assert re.search(r"(from 1 to|at most) [\d,]+", message)
+
+
+def test_a_flag_file_reads_alike_however_it_was_saved(tmp_path):
+    (tmp_path / "flags").write_text(f"# Mine\r\n--flagfile={tmp_path}/flags\r\n--source=café\r\n", encoding="utf-16")
+    assert "--source=café does not exist" in fault("build", flagfile=tmp_path / "flags", output_directory=tmp_path)

@@ -9,7 +9,7 @@ import pytest
 from evenstep import flags
 from evenstep.models.tasks.registry import build_task
 from evenstep.trainer.step.optimizers import Schedule
-from tests.harness import ROOT, checkpoint, evenstep, metrics, resolved
+from tests.harness import ROOT, checkpoint, evenstep, metrics, quick_run, resolved
 
 RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("*.flags"))
 # Two images of 32 pixels, and of the deepest networks only what their options share with a shallow one.
@@ -18,7 +18,7 @@ SHALLOW = {
     "vit_b16_i1k": {"backbone_options": "depth=1"},
     **{name: {"backbone": "resnet18"} for name in ("resnet50_i1k", "delf_gld", "delg_gld")},
 }
-ENCODER_PARAMETERS = 4 * 384 + 4 * (384 * 384 + 384) + 2 * 384 * 1536 + 1536 + 384
+BLOCK_PARAMETERS = 4 * 384 + 4 * (384 * 384 + 384) + 2 * 384 * 1536 + 1536 + 384
 
 
 def of_recipe(recipe, examples):
@@ -26,15 +26,30 @@ def of_recipe(recipe, examples):
     return resolved(settings, examples)
 
 
-def test_the_command_lists_them_and_each_states_its_score():
+def test_the_command_lists_them():
     assert [line.split()[0] for line in evenstep("recipes").out.splitlines()[:-2]] == RECIPES and len(RECIPES) == 10
-    assert all("published" in (ROOT / f"recipes/{name}.flags").read_text().lower() for name in RECIPES)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_each_states_its_published_score_or_that_there_is_none(name):
+    statement = {
+        "delg_gld": "Published: 73.6 mAP",
+        "resnet50_i1k": "Published: 76.1 % top-1",
+        "vit_b16_i1k": "Published: 73.7 % top-1",
+        "vit_s16_i1k": "Published: 76.5 % top-1",
+        **dict.fromkeys(("delf_gld", "mnist"), "Published: no score"),
+        **dict.fromkeys(("demo", "fashion_mnist", "finetune", "finetune_delg"), "There is no published score"),
+    }[name]
+    text = (ROOT / f"recipes/{name}.flags").read_text()
+    assert f"\n# {statement}" in text
+    assert ("\n# Reproduced here: " if statement.startswith("Published") else "docs/results.md has ours") in text
 
 
 @pytest.mark.parametrize("name", [name for name in RECIPES if name not in ("demo", "vit_s16_i1k", "finetune")])
+@pytest.mark.usefixtures("stand_in_hub")
 def test_each_takes_real_steps(name, records, tmp_path):
     options = SMALL | SHALLOW.get(name, {}) | {"num_classes": 3, "image_size": 28 if "mnist" in name else 32}
-    result = evenstep(recipe=name, logdir=tmp_path, train_file_pattern=records / "train-*", **options)
+    result = quick_run(recipe=name, logdir=tmp_path, train_file_pattern=records / "train-*", **options)
     first, second = metrics(tmp_path)
     assert first["grad_norm"] > 0 and math.isfinite(second["loss/total"])
     if name == "mnist":
@@ -61,11 +76,11 @@ def test_vit_s16_has_big_visions_parameter_count():
 def test_vit_s16_starts_as_big_vision_does(records, tmp_path):
     options = SMALL | {"max_iters": 20_000, "warmup_steps": 2, "stop_at": 3, "save_interval": 1, "num_classes": 1000}
     options["backbone_options"] = "depth=1"
-    result = evenstep(
+    result = quick_run(
         "--layer_norms", recipe="vit_s16_i1k", logdir=tmp_path, train_file_pattern=records / "train-*", **options
     )
     rows = metrics(tmp_path)
-    assert f"{22_122_472 - 11 * ENCODER_PARAMETERS:,} parameters" in result.err and rows[0][
+    assert f"{22_122_472 - 11 * BLOCK_PARAMETERS:,} parameters" in result.err and rows[0][
         "loss/total"
     ] == pytest.approx(math.log(1000))
     moving = [{tag for tag, norm in row.items() if tag.startswith("layer_grad_norm/") and norm} for row in rows]

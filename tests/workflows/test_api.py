@@ -17,7 +17,14 @@ from tf_keras import layers
 import evenstep_api
 from evenstep.base import tf_internals
 from evenstep.trainer.step.steps import Steps
+from tests import shortcuts
 from tests.harness import ROOT, TIMINGS, checkpoint, metrics, printed
+
+
+@pytest.fixture(autouse=True)
+def quick_runs():
+    with shortcuts.shared_preprocessing(), shortcuts.replayed_input(), shortcuts.unoptimised_graphs():
+        yield
 
 
 def test_the_documented_examples_run(released, monkeypatch, capsys):

@@ -1,9 +1,9 @@
-"""`diagnose`, fake data, profiles and the warning about waiting for input."""
+"""`diagnose`. Its verdicts are drawn from given rates, since a short timing could come out any way."""
 
 import json
 import math
+import random
 import shlex
-import time
 
 import numpy as np
 import pytest
@@ -11,90 +11,174 @@ import tensorflow as tf
 from PIL import Image
 
 from evenstep.commands.diagnose import duration
+from evenstep.datasets.pipeline import stage_timing
+from evenstep.datasets.pipeline.order import Order
 from evenstep.datasets.pipeline.reader import RecordReader
-from evenstep.trainer import progress
-from evenstep.trainer.progress import InputWatch
-from evenstep.workflows.diagnose import trials
+from evenstep.datasets.preprocessing.chain import Preprocessing
+from evenstep.trainer.profiling import StepTimer
+from evenstep.workflows.diagnose import diagnosis, measuring, trials
 from evenstep.workflows.diagnose.rates import Rates
-from tests.harness import assert_equal_steps, config, evenstep, fault, metrics, snapshot
-from tests.samples import dot, encoded, example, write_shard
+from evenstep.workflows.plugins import load_plugins
+from tests.harness import (
+    dry_run,
+    evenstep,
+    fault,
+    snapshot,
+)
+from tests.parts import settings_for
+from tests.samples import CUT_SHORT, dot, encoded, example, write_shard
+from tests.shortcuts import unoptimised_graphs
 
 STAGES = ("read", "decode", "augment", "model")
+FAST = 100_000.0
+MARKS = []
 
 
 def diagnose(*words, **flags):
-    result = evenstep("diagnose", *words, seconds_per_stage=0.15, **flags)
+    with unoptimised_graphs():
+        result = evenstep("diagnose", *words, seconds_per_stage=0.01, **flags)
     return json.loads(result.out.splitlines()[-1]), result
 
 
-def delayed(values, seconds_each):
-    pause = tf.numpy_function(lambda count: time.sleep(count * seconds_each) or count, [tf.shape(values)[0]], tf.int32)
-    with tf.control_dependencies([pause]):
+def marked(values, mark):
+    """Notes each time that a graph computes `values`."""
+    with tf.control_dependencies([tf.numpy_function(lambda: MARKS.append(mark) or True, [], tf.bool)]):
         return tf.identity(values)
 
 
 @pytest.fixture
-def slow_op(tmp_path):
-    (tmp_path / "slow.py").write_text(
-        "from evenstep_api import Op, register_op\nfrom tests.workflows.test_diagnose import delayed\n"
-        "@register_op\ndef dawdle():\n    return Op(lambda images, _: delayed(images, 0.02))\n"
+def plugin(tmp_path):
+    (tmp_path / "marking.py").write_text(
+        f"from evenstep_api import Op, register_op\nfrom {__name__} import marked\n@register_op\n"
+        "def dawdle(mark: str = 'dawdle'):\n    return Op(lambda images, _: marked(images, mark))\n"
     )
-    return tmp_path / "slow.py"
+    return tmp_path / "marking.py"
 
 
-def test_slow_reads_are_named(mlp, monkeypatch):
-    read = RecordReader.read
-    monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, delayed(numbers, 0.015)))
+def cost_as_rate(samples, preprocessing, seconds, finish):
+    """Stands in for the timing of a remedy: an image costs its bytes, and `dawdle` much more."""
+    MARKS.clear()
+    seed = tf.zeros([3], tf.int32)
+    image = preprocessing(tf.constant(samples[0]), seed)
+    if finish:
+        preprocessing.preprocess_on_device(image[None], seed[None])
+    return 1 / (len(samples[0]) + 10**6 * len(MARKS))
+
+
+@pytest.fixture
+def give_rates(monkeypatch):
+    """Replaces the timings by rates, in images per second."""
+
+    def give(sample=None, read=FAST, decode=FAST, on_host=FAST, on_device=FAST, model=FAST, together=40.0):
+        monkeypatch.setattr(stage_timing, "time_reading", lambda *_: stage_timing.Reading(read, [sample or dot()]))
+        monkeypatch.setattr(stage_timing, "usable", lambda samples, _: samples)
+        monkeypatch.setattr(stage_timing, "decoding_rate", lambda *_: decode)
+        monkeypatch.setattr(stage_timing, "augmenting_rate", lambda *_: on_host)
+        monkeypatch.setattr(stage_timing, "preprocessing_rate", cost_as_rate)
+        if model:
+            monkeypatch.setattr(measuring, "_time_steps", lambda *_: (on_device, model, together))
+
+    return give
+
+
+def test_each_timing_covers_its_own_stage_and_bad_images_are_masked(mlp, plugin, tmp_path, monkeypatch):
+    """The real timings, judged by what ran during each and not by how long it took."""
+    seen, read = [], RecordReader.read
+
+    def watch(owner, name):
+        timing = getattr(owner, name)
+
+        def watched(*arguments):
+            start, result = len(MARKS), timing(*arguments)
+            seen.append((name, set(MARKS[start:])))
+            return result
+
+        monkeypatch.setattr(owner, name, watched)
+
+    monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, marked(numbers, "read")))
+    for name in ("time_reading", "decoding_rate", "augmenting_rate"):
+        watch(stage_timing, name)
+    watch(measuring, "_calls_per_second")
+    watch(StepTimer, "rate")
+    monkeypatch.setattr(measuring, "_NEGLIGIBLE_SHARE", 0)
+    monkeypatch.setattr(diagnosis, "find_remedies", lambda *_: [])
+    shard = write_shard(tmp_path / "s", [example(image=dot() if n != 3 else b"junk", label=n % 2) for n in range(64)])
+    flags = mlp | {"train_file_pattern": shard, "plugin": plugin}
+    flags["pp_train"] = "decode|dawdle('host')|resize(8)|{value_range}|dawdle('device')"
+    assert "record 3" in fault("diagnose", **flags)
+    found, _ = diagnose(max_bad_records=1, **flags)
+    assert all(found[name] > 0 for name in (*STAGES, "together"))
+
+    names, marks = zip(*seen, strict=True)
+    assert names == ("time_reading", "decoding_rate", "augmenting_rate", "rate", "rate", "_calls_per_second", "rate")
+    assert marks[:3] == ({"read"}, set(), {"host"})
+    # From here on, the input's threads work ahead, so only the device's marks belong to one timing.
+    assert ["device" in each for each in marks[3:]] == [True, True, True, False]
+
+
+@pytest.mark.parametrize("finish", [False, True])
+def test_a_remedys_timing_includes_the_devices_ops_on_request(plugin, finish):
+    load_plugins([str(plugin)])
+    preprocessing = Preprocessing("decode|dawdle('host')|resize(8)|value_range|dawdle('device')", "pp_train", 8)
+    MARKS.clear()
+    assert stage_timing.preprocessing_rate([dot()], preprocessing, 0.01, finish) > 0
+    assert set(MARKS) == ({"host", "device"} if finish else {"host"})
+
+
+def test_slow_reads_are_named_and_limit_the_whole_run(mlp, give_rates):
+    give_rates(read=50.0, together=400.0)  # As when a timing lives on records that were fetched ahead.
     found, _ = diagnose(**mlp)
-    assert found["bottleneck"] == "read"
-    assert found["remedies"][0]["stage"] == "read" and found["together"] <= found["read"]
+    assert found["bottleneck"] == found["remedies"][0]["stage"] == "read"
+    assert found["together"] == found["read"] == 50
 
 
-def test_large_photos_are_named_and_shrinking_them_is_tried(mlp, tmp_path):
+def test_large_photos_are_named_and_shrinking_them_is_tried(mlp, give_rates):
     noise = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
-    photo = encoded(np.asarray(Image.fromarray(noise).resize((2400, 1800))), "JPEG")
-    shard = write_shard(tmp_path / "big", [example(image=photo, label=number % 2) for number in range(8)])
-    found, _ = diagnose(**mlp | {"train_file_pattern": shard, "pp_train": "decode|resize(8)|{value_range}"})
+    give_rates(encoded(np.asarray(Image.fromarray(noise).resize((800, 600))), "JPEG"), decode=50.0)
+    found, _ = diagnose(**mlp | {"pp_train": "decode|resize(8)|{value_range}"})
     assert found["bottleneck"] == "decode"
     best = found["remedies"][0]
     assert "--max_side=24" in best["advice"] and best["basis"] == "measured" and best["gain"] > 2
 
 
-@pytest.mark.parametrize("ops", ["dawdle|resize(8)|{value_range}", "resize(8)|{value_range}|dawdle"])
-def test_a_slow_op_is_named_on_the_host_and_on_the_device(mlp, slow_op, ops):
-    found, _ = diagnose(**mlp, plugin=slow_op, pp_train=f"decode|{ops}")
+@pytest.mark.parametrize(
+    ("ops", "place"), [("dawdle|resize(8)|{value_range}", "on_host"), ("resize(8)|{value_range}|dawdle", "on_device")]
+)
+def test_a_slow_op_is_named_on_the_host_and_on_the_device(mlp, plugin, give_rates, ops, place):
+    give_rates(**{place: 50.0})
+    found, _ = diagnose(**mlp, plugin=plugin, pp_train=f"decode|{ops}")
     assert found["bottleneck"] == "augment"
     assert "Do without dawdle" in found["remedies"][0]["advice"]
 
 
-def test_a_slow_model_is_named_and_nothing_is_written(mlp, tmp_path, monkeypatch):
+def test_a_slow_model_is_named_and_nothing_is_written(mlp, give_rates, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    found, result = diagnose(**mlp | {"backbone": "convnet", "image_size": 80, "logdir": "run", "num_devices": 2})
+    give_rates(model=50.0, together=40.0)
+    found, result = diagnose(logdir="run", **mlp)
     assert found["bottleneck"] == "model" == min(STAGES, key=found.get)
-    assert found["projected_seconds"] == pytest.approx(6 * 8 / found["together"], abs=0.06)
+    assert found["projected_seconds"] == 6 * 8 / 40
     assert [line.split()[0] for line in result.out.splitlines() if "the slowest" in line] == ["model"]
     assert not list(tmp_path.iterdir())
 
 
-def test_a_run_is_diagnosed_from_its_logdir_and_left_alone(mlp, tmp_path):
-    evenstep(logdir=tmp_path, stop_at=2, **mlp)
+def test_a_run_is_diagnosed_from_its_logdir_and_left_alone(mlp, give_rates, tmp_path):
+    dry_run(logdir=tmp_path, stop_at=2, **mlp)
     before = snapshot(tmp_path)
+    give_rates()
     assert "4 steps would take" in diagnose(logdir=tmp_path)[1].out
     assert snapshot(tmp_path) == before
 
 
-def test_a_bad_image_is_named_or_masked(mlp, tmp_path):
-    shard = write_shard(tmp_path / "s", [example(image=dot() if n != 3 else b"junk", label=n % 2) for n in range(8)])
-    flags = mlp | {"train_file_pattern": shard}
-    assert "record 3" in fault("diagnose", seconds_per_stage=0.01, **flags)
-    assert diagnose(**flags, max_bad_records=1)[0]["together"] > 0
-
-
-def test_a_bad_image_is_named_wherever_the_timing_meets_it(mlp, tmp_path):
-    sound = example(image=dot(), label=0)
-    shard = write_shard(tmp_path / "s", [sound] * 600 + [example(image=dot()[:45], label=1)])
-    message = fault("diagnose", seconds_per_stage=1, **mlp | {"train_file_pattern": shard})
-    assert "record 600" in message and "Restore that shard" in message
+def test_a_bad_image_is_named_wherever_the_timing_meets_it(mlp, give_rates, tmp_path, monkeypatch):
+    """It comes last in the epoch, later than the records that the first step could be blamed for."""
+    give_rates(model=None)
+    monkeypatch.setattr(StepTimer, "rate", lambda self, batches, _: len([next(batches) for _ in range(20)]))
+    order = Order(144, 8, 1, 0)
+    _, [last] = next(order.windows(143).as_numpy_iterator())
+    assert order.window + order.batch_size < 143
+    shard = write_shard(tmp_path / "s", [example(image=CUT_SHORT if n == last else dot(), label=1) for n in range(144)])
+    message = fault("diagnose", **mlp | {"train_file_pattern": shard, "max_iters": 1})
+    assert f"record {last} " in message and "Restore that shard" in message
 
 
 def test_an_op_that_fails_on_every_image_is_named(mlp, tmp_path):
@@ -130,59 +214,10 @@ def test_the_strings_that_are_tried_can_be_pasted_into_a_shell():
     assert all(shlex.split(each.advice.partition(": ")[2]) == [f"--pp_train={each.pp_train}"] for each in tried)
 
 
-def test_fake_data_needs_no_data_and_takes_equal_steps(mlp, tmp_path):
-    flags = mlp | {"train_file_pattern": None, "dataset": "imagenet2012", "max_iters": 3, "micro_batch_size": 4}
-    for devices in (1, 2):
-        result = evenstep("--fake_data", logdir=tmp_path / str(devices), num_devices=devices, mixup_alpha=0.2, **flags)
-    assert "nothing to check" in fault("check", "--fake_data")
-    assert "FAKE" in result.err and config(tmp_path / "1")["num_classes"] == 1000
-    assert_equal_steps(tmp_path / "2", tmp_path / "1")
-    found, _ = diagnose("--fake_data", **flags)
-    assert (found["read"], found["decode"]) == (None, None) and found["model"] > 0
-
-
-def test_fake_and_real_data_never_share_a_run(mlp, records, delg_run, tmp_path, monkeypatch):
-    assert "on real data" in fault("--fake_data", logdir=delg_run, max_iters=20)
-    monkeypatch.setattr(RecordReader, "read", None)
-    flags = mlp | {"validation_file_pattern": records / "validation-*", "max_iters": None, "epochs": 1}
-    evenstep("--fake_data", logdir=tmp_path, stop_at=2, **flags)
-    assert (config(tmp_path)["num_classes"], config(tmp_path)["max_iters"]) == (3, 5)
-    assert "on fake data" in fault(logdir=tmp_path, **flags)
-    evenstep("--fake_data", logdir=tmp_path)
-    assert metrics(tmp_path)[-1]["step"] == 5 and "validation/top1" not in metrics(tmp_path)[-1]
-
-
-def test_a_profile_holds_the_steps_asked_for(mlp, tmp_path):
-    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
-
-    flags = mlp | {"max_iters": 40, "report_interval": 100, "save_interval": 100}
-    evenstep(logdir=tmp_path, profile_steps="21,23", stop_at=30, **flags)
-    (path,) = tmp_path.glob("train_logs/plugins/profile/*/*.xplane.pb")
-    steps = [
-        stat.int64_value or stat.uint64_value
-        for plane in XSpace.FromString(path.read_bytes()).planes
-        for event in (event for line in plane.lines for event in line.events)
-        for stat in event.stats
-        if plane.stat_metadata[stat.metadata_id].name == "step_num"
-    ]
-    assert steps == [21, 22, 23]
-    assert "nothing is profiled" in evenstep(logdir=tmp_path, profile_steps="21,23").err
-
-
-@pytest.mark.parametrize(
-    ("shares", "warnings"), [([0.9] * 9, 1), ([0.9, 0.9, 0.1] * 3, 0), ([0.2] * 9, 0), ([math.nan] * 9, 0)]
-)
-def test_only_lasting_waits_are_warned_of_and_only_once(capsys, shares, warnings):
-    watch = InputWatch()
-    for share in shares:
-        watch.add(1, 4.0, 4.0 * share)
-    assert capsys.readouterr().err.count("`diagnose`") == warnings
-
-
-def test_training_warns_of_its_slow_input(mlp, slow_op, tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "_SPELL_SECONDS", 0.1)
-    flags = mlp | {"max_iters": 24, "report_interval": 12, "save_interval": 100}
-    result = evenstep(
-        logdir=tmp_path / "run", plugin=slow_op, pp_train="decode|dawdle|resize(8)|{value_range}", **flags
-    )
-    assert result.err.count("waits for its input") == 1 and metrics(tmp_path / "run")[-1]["input_wait_fraction"] > 0.5
+def test_diagnose_starts_somewhere_else_whatever_the_seed():
+    plan, starts = type("Plan", (), {"train": None, "settings": settings_for()}), set()
+    for _ in range(3):
+        random.seed(0)
+        with measuring._from_anywhere(plan, None) as step:
+            starts.add(step)
+    assert len(starts) > 1

@@ -1,17 +1,21 @@
 """Exports, as code written for DELF's would use them."""
 
+import contextlib
 import json
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from evenstep.base.files import locking
 from evenstep.settings.inference import ModelChoice
-from evenstep.workflows.export import verification
+from evenstep.workflows.export import exporting, publishing, verification
 from evenstep.workflows.model import open_model
 from tests.harness import evenstep, fault, snapshot
+from tests.samples import write_files
 
 IMAGE = tf.constant(np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8))
 
@@ -103,3 +107,32 @@ def test_nothing_is_replaced_unasked_or_by_an_export_that_differs(delg_run, tmp_
     assert "--iou is for" in fault("export", "--overwrite", iou=0.5, **flags)
     monkeypatch.setattr(verification, "_expected", lambda *_: np.ones(16))
     assert "differs from the model" in fault("export", "--overwrite", **flags) and snapshot(tmp_path) == before
+
+
+def test_a_second_export_to_one_path_is_refused(released):
+    with locking.locked(str(released), prefix=".out"):
+        assert "out is in use" in fault("export", logdir=released / "classifier", export_path=released / "out")
+
+
+def test_a_strangers_model_or_labels_are_not_replaced(released):
+    tf.saved_model.save(tf.Module(), released / "theirs")
+    write_files(released, "m.tflite.labels.txt")
+    before = snapshot(released)
+    for name in ("theirs", "m.tflite"):
+        assert "stays" in fault("export", "--overwrite", logdir=released / "classifier", export_path=released / name)
+    assert snapshot(released) == before
+
+
+def test_an_export_that_a_kill_put_aside_comes_back(tmp_path):
+    write_files(tmp_path, ".out.evenstep-old/saved_model.pb", ".out.evenstep-new/saved_model.pb")
+    publishing._restore_after_kill(str(tmp_path / "out"))
+    assert list(snapshot(tmp_path)) == [tmp_path / "out/saved_model.pb"]
+
+
+@pytest.mark.parametrize("name", ["out", "out.tflite"])
+def test_a_full_temporary_folder_is_named(released, monkeypatch, name):
+    full = released / "full"
+    full.symlink_to("/dev/full")
+    monkeypatch.setattr(exporting, "_scratch_path", lambda: contextlib.nullcontext(str(full)))
+    message = fault("export", logdir=released / "classifier", export_path=released / name)
+    assert tempfile.gettempdir() in message and "TMPDIR" in message and not (released / name).exists()

@@ -1,6 +1,5 @@
-"""`eval`, `index`, `search` and `match`."""
+"""`index`, `search` and `match`."""
 
-import csv
 import json
 import os
 import pickle
@@ -19,8 +18,7 @@ from evenstep.retrieval.matching import match
 from evenstep.settings.inference import ModelChoice
 from evenstep.workflows.model import open_model
 from evenstep.workflows.search.describing import Describer, one_photo_at_a_time
-from tests.harness import ROOT, evenstep, fault, metrics
-from tests.samples import dot, example, write_shard
+from tests.harness import ROOT, evenstep, fault, needs, quick_run
 
 OPENCV_PHOTOS = Path("/usr/share/doc/opencv-doc/examples/data")
 RESNET18 = "hf:timm/resnet18.a1_in1k"
@@ -28,37 +26,6 @@ RESNET18 = "hf:timm/resnet18.a1_in1k"
 
 def answers(**flags):
     return [json.loads(line) for line in evenstep("search", **flags).out.splitlines()]
-
-
-def test_eval_repeats_the_runs_scores_on_any_devices_and_writes_class_tables(mlp, records, tmp_path):
-    sets = {"validation_file_pattern": records / "validation-*", "query_file_pattern": records / "validation-*"}
-    evenstep(logdir=tmp_path, index_file_pattern=records / "*-of-*", eval_interval=2, **mlp | sets)
-    one, three = (
-        json.loads(evenstep("eval", logdir=tmp_path, num_devices=n, batch_size=4, checkpoint=4).out) for n in (1, 3)
-    )
-    logged = {
-        tag.removeprefix("validation/"): value for tag, value in metrics(tmp_path)[3].items() if "validation" in tag
-    }
-    assert one == three == pytest.approx(logged, rel=1e-5) and one["queries"] == 13 and 0.3 < one["map@100"] < 1
-    assert "map@100" in next(tmp_path.glob("best/*.json")).read_text()
-
-    per_class, confusion = (
-        list(csv.reader((tmp_path / f"eval/{name}.csv").open())) for name in ("per_class", "confusion")
-    )
-    matrix = np.array([row[1:] for row in confusion[1:]], int)
-    assert confusion[0][1:] == ["blue", "green", "red"] and matrix.sum(axis=1).tolist() == [4, 4, 5]
-    assert [int(row[3]) for row in per_class[1:]] == np.diag(matrix).tolist() and np.trace(matrix) == round(
-        one["top1"] * 13
-    )
-
-
-def test_eval_takes_unseen_classes_for_retrieval_only(delg_run, tmp_path):
-    shard = write_shard(tmp_path / "shard", [example(image=dot(40 * n), label=70 + n // 3) for n in range(6)])
-    scores = json.loads(evenstep("eval", logdir=delg_run, query_file_pattern=shard, index_file_pattern=shard).out)
-    assert scores.keys() == {"queries", "map@100", "recall@1"} and scores["queries"] == 6
-    assert "together" in fault("eval", logdir=delg_run, query_file_pattern=shard)
-    (tmp_path / "labels.txt").write_text("".join(f"class {n}\n" for n in range(72)))
-    assert "'class 70'" in fault("eval", logdir=delg_run, validation_file_pattern=shard)
 
 
 def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, photos, tmp_path, monkeypatch):
@@ -91,6 +58,7 @@ def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, p
     assert scores[0] == pytest.approx(1, abs=1e-5) and list(scores) == sorted(scores, reverse=True)
 
 
+@pytest.mark.usefixtures("stand_in_hub")
 def test_the_tutorial_ends_in_a_page_where_names_stay_text(photos, tmp_path, monkeypatch):
     shutil.copytree(photos, tmp_path / "photos")
     (tmp_path / "queries").mkdir()
@@ -99,7 +67,7 @@ def test_the_tutorial_ends_in_a_page_where_names_stay_text(photos, tmp_path, mon
     tutorial = re.search(r"```sh\n(.*?)```", (ROOT / "docs/search.md").read_text(), re.DOTALL)[1].replace("\\\n", "")
     build, train, index, search = (shlex.split(line)[2:] for line in tutorial.splitlines())
     for command in (build, [*train, "--image_size=32", "--max_iters=2", "--batch_size=4", "--freeze=backbone"], index):
-        evenstep(*command)
+        quick_run(*command)
     [answer] = map(json.loads, evenstep(*search, "--rerank=3").out.splitlines())
     assert answer["results"][0]["path"].endswith("photos/red/1.jpg") and answer["results"][0]["inliers"] > 20
     assert ["inliers" in each for each in answer["results"]] == [True] * 3 + [False] * 7
@@ -126,7 +94,7 @@ def test_oxfords_queries_are_cropped(delg_run, photos, tmp_path):
     assert answer["results"][0] == {"path": str(tmp_path / "jpg/blue.png"), "score": pytest.approx(1, abs=1e-5)}
 
 
-@pytest.mark.skipif(not OPENCV_PHOTOS.is_dir(), reason="needs Debian's opencv-doc")
+@needs(OPENCV_PHOTOS, "Debian's opencv-doc")
 @one_photo_at_a_time()
 def test_match_recovers_a_warp_and_tells_the_same_place_from_others(tmp_path):
     photo = Image.open(OPENCV_PHOTOS / "leuvenA.jpg").resize((400, 300))

@@ -1,34 +1,40 @@
-"""LAMB, LARS, schedules, masks, averaging and the best checkpoint, on real runs against NumPy."""
-
-import dataclasses
-import json
+"""LAMB, LARS, schedules, masks and the EMA, against NumPy."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.base.targets import Targets
-from evenstep.models.tasks.losses import sigmoid_cross_entropy
-from evenstep.models.tasks.registry import build_task
 from evenstep.settings.inference import ModelChoice
 from evenstep.settings.train import TrainSettings
-from evenstep.trainer.logdir import best
+from evenstep.trainer.step.accumulation import Accumulator
 from evenstep.trainer.step.optimizers import Schedule
-from evenstep.trainer.step.state import create_state
 from evenstep.workflows.model import open_model
-from tests.harness import assert_close, assert_identical_runs, checkpoint, evenstep, fault, metrics, tensors
+from tests.harness import (
+    assert_close,
+    assert_identical_runs,
+    checkpoint,
+    fault,
+    metrics,
+    planned,
+    quick_run,
+    tensors,
+    training_batches,
+)
+from tests.parts import CPU
 
 RATE, DECAY, SCALE = 0.1, 0.5, 0.25
 
 
 @pytest.fixture(scope="module")
-def first_gradient(mlp, tmp_path_factory):
-    """The initial weights and their gradient, from one plain step at a rate of 1."""
-    folder, flags = tmp_path_factory.mktemp("plain"), mlp | {"max_iters": 1, "clip_norm": 0}
-    for rate in (0, 1):
-        evenstep(logdir=folder / str(rate), initial_lr=rate, **flags)
-    before, after = (tensors(folder / str(rate) / "delf_weights") for rate in (0, 1))
-    return before, {name: before[name] - after[name] for name in before}
+def first_gradient(mlp):
+    """The initial weights, and their gradient on the first batch."""
+    plan = planned(**mlp)
+    state, _ = plan.new_state(CPU)
+    batch = {name: tf.constant(value[0]) for name, value in training_batches(1, **mlp).items()}
+    accumulate = Accumulator(CPU, state, plan.training_feed(), plan.settings)
+    gradients = accumulate(batch, tf.constant(1.0), tf.constant(False)).sums.gradients
+    before = {name: weight.numpy() for name, weight in state.weights.items()}
+    return before, {name: gradient.numpy() for name, gradient in zip(before, gradients, strict=True)}
 
 
 def expected_step(optimizer, weight, gradient, decay):
@@ -51,7 +57,7 @@ def test_the_first_step_on_two_devices_with_a_mask_and_a_slower_backbone(optimiz
         "ema_decay": 0.9,
         "backbone_lr_scale": SCALE,
     }
-    evenstep(logdir=tmp_path, optimizer=optimizer, num_devices=2, **mlp | options | {"max_iters": 1, "clip_norm": 0})
+    quick_run(logdir=tmp_path, optimizer=optimizer, num_devices=2, **mlp | options | {"max_iters": 1, "clip_norm": 0})
     (before, gradients), after = first_gradient, tensors(tmp_path / "delf_weights")
     for name, weight in before.items():
         step = expected_step(optimizer, weight, gradients[name], DECAY * ("dense1" not in name))
@@ -64,9 +70,9 @@ def test_the_first_step_on_two_devices_with_a_mask_and_a_slower_backbone(optimiz
 
 
 def test_lamb_takes_a_new_weight_decay_on_resuming(mlp, tmp_path):
-    """With no decay and then an overwhelming one, the second step is a plain shrinking by the rate."""
-    evenstep(logdir=tmp_path, optimizer="lamb", lr_schedule="constant", stop_at=1, **mlp)
-    evenstep(logdir=tmp_path, weight_decay=1e6, stop_at=2)
+    """With no decay and then an overwhelming one, the second step is a plain shrinking by the learning rate."""
+    quick_run(logdir=tmp_path, optimizer="lamb", lr_schedule="constant", stop_at=1, **mlp)
+    quick_run(logdir=tmp_path, weight_decay=1e6, stop_at=2)
     before, after = (checkpoint(tmp_path, step)["model/head/kernel"] for step in (1, 2))
     np.testing.assert_allclose(after, 0.99 * before, atol=1e-6)
 
@@ -80,15 +86,6 @@ def test_the_step_schedule():
     )
 
 
-def test_the_sigmoid_loss():
-    logits = np.array([[2.0, -1.0, 0.5]], np.float32)
-    wanted, chance = np.array([0.1, 0.8, 0.1]), 1 / (1 + np.exp(-logits[0]))
-    expected = -np.sum(wanted * np.log(chance) + (1 - wanted) * np.log(1 - chance))
-    assert sigmoid_cross_entropy(tf.constant(logits), Targets.of(tf.constant([1])), 0.3).numpy()[0] == pytest.approx(
-        expected
-    )
-
-
 def test_bad_patterns_are_refused_with_examples(mlp, tmp_path):
     assert "backbone/dense" in fault(logdir=tmp_path / "run", freeze="stem", **mlp)
     assert "no weight to train" in fault(logdir=tmp_path / "run", freeze=".", **mlp)
@@ -96,10 +93,10 @@ def test_bad_patterns_are_refused_with_examples(mlp, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_average_warms_up_is_validated_beside_the_weights_and_resumes(mlp, records, first_gradient, tmp_path):
+def test_the_ema_warms_up_is_validated_beside_the_weights_and_resumes(mlp, records, first_gradient, tmp_path):
     flags = mlp | {"validation_file_pattern": records / "validation-*", "eval_interval": 2, "save_interval": 1}
     flags |= {"initial_lr": 0.3, "eval_interval": 3}
-    evenstep(logdir=tmp_path / "whole", ema_decay=0.3, **flags)
+    quick_run(logdir=tmp_path / "whole", ema_decay=0.3, **flags)
     average = first_gradient[0]["head/kernel"]
     for step in range(6):
         decay, saved = min(0.3, (1 + step) / (10 + step)), checkpoint(tmp_path / "whole", step + 1)
@@ -109,45 +106,13 @@ def test_the_average_warms_up_is_validated_beside_the_weights_and_resumes(mlp, r
         open_model(ModelChoice(logdir=str(tmp_path / "whole"), ema=True)).task.head.kernel, saved["ema/head.Skernel"]
     )
 
-    evenstep(logdir=tmp_path / "plain", **flags)
+    quick_run(logdir=tmp_path / "plain", **flags)
     assert_close(tensors(tmp_path / "whole/delf_weights"), tensors(tmp_path / "plain/delf_weights"), 0)
     row = metrics(tmp_path / "whole")[-1]
     assert row["validation/ema/loss"] != row["validation/loss"] == metrics(tmp_path / "plain")[-1]["validation/loss"]
-    evenstep(logdir=tmp_path / "parts", ema_decay=0.3, stop_at=3, **flags)
-    evenstep(logdir=tmp_path / "parts")
+    quick_run(logdir=tmp_path / "parts", ema_decay=0.3, stop_at=3, **flags)
+    quick_run(logdir=tmp_path / "parts")
     assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
-
-
-def test_the_best_weights_outlive_their_checkpoint(mlp, records, tmp_path):
-    options = {
-        "validation_file_pattern": records / "validation-*",
-        "eval_interval": 1,
-        "max_iters": 30,
-        "initial_lr": 0.1,
-    }
-    evenstep(logdir=tmp_path, **mlp | options | {"save_interval": 30})
-    winner = max(metrics(tmp_path), key=lambda row: row["validation/top1"])
-    assert 1 < winner["step"] < 30 and {path.name.split(".")[0] for path in tmp_path.glob("best/*")} == {
-        f"ckpt-{winner['step']}"
-    }
-    evenstep(logdir=tmp_path / "short", stop_at=winner["step"], **mlp | options)
-    model = open_model(ModelChoice(logdir=str(tmp_path), checkpoint="best"))
-    np.testing.assert_array_equal(model.task.head.kernel, tensors(tmp_path / "short/delf_weights")["head/kernel"])
-
-
-def test_the_best_winds_back_with_the_run(tmp_path):
-    settings = TrainSettings(task="classify", backbone="mlp", image_size=2, num_classes=2)
-    state = create_state(tf.distribute.get_strategy(), lambda: build_task(settings, 3), settings)
-    keeper = best.Best(str(tmp_path), state, "top1", "data", 0)
-    keeper.consider(1, {"validation/top1": 0.5})
-    keeper.settle()
-    keeper.consider(2, {"validation/top1": 0.6})
-    keeper.consider(3, {"validation/top1": 0.4, "validation/ema/top1": 0.7})
-    assert dataclasses.astuple(best.read_best(str(tmp_path))) == (3, "validation/ema/top1", 0.7, True, "data")
-    keeper = best.Best(str(tmp_path), state, "top1", "other data", 1)
-    assert [json.loads(path.read_text())["step"] for path in tmp_path.glob("best/*.json")] == [1]
-    keeper.consider(2, {"validation/top1": 0.1})
-    assert best.read_best(str(tmp_path)).step == 2
 
 
 @pytest.mark.parametrize("kind", ["linear", "cosine", "constant"])

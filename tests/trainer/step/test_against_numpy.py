@@ -4,11 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep import flags
 from evenstep.models.tasks.registry import build_task
-from evenstep.trainer.distribute.cluster import Cluster
-from evenstep.workflows.plan import plan_run
-from tests.harness import arguments, assert_close, checkpoint, evenstep, metrics, tensors
+from tests.harness import assert_close, checkpoint, metrics, planned, quick_run, tensors
 from tests.numpy_delg import NumpyDelg, relu, softmax
 from tests.samples import read_examples
 
@@ -19,11 +16,11 @@ LOSS_WEIGHTS = {"loss/desc/crossentropy": 1, "loss/attn/crossentropy": 0.5, "los
 def run(folder, options, steps):
     """The weights before and after each step, the batches, and the logged rows."""
     options = options | {"logdir": folder / "run", "save_interval": 1, "stop_at": steps}
-    plan = plan_run(flags.parse("train", arguments(**options)), Cluster(tf.distribute.get_strategy(), "CPU"))
+    plan = planned(**options)
     sent = plan.training_feed().batches(0, tf.distribute.InputContext()).take(steps).as_numpy_iterator()
     batches = [batch | {"images": (batch["images"].astype(np.float32) - 128) / 128} for batch in sent]
     weights = [tensors(tf.train.Checkpoint(root=build_task(plan.settings, 3)).write(folder / "initial"))]
-    evenstep(**options)
+    quick_run(**options)
     for step in range(1, steps + 1):
         saved = checkpoint(folder / "run", step)
         weights.append({key: saved[f"model/{key}"] for key in weights[0]})
@@ -56,7 +53,7 @@ def test_losses(sgd, step):
 
 @pytest.mark.parametrize("step", [0, 1])
 def test_clipped_momentum_update(sgd, step):
-    """Undoes momentum, rate and clipping to recover the gradient, and compares it with finite differences."""
+    """Undoes momentum, learning rate and clipping to recover the gradient, and compares it with finite differences."""
     weights, batches, rows = sgd
     before, micros = weights[step], micro_batches(batches[step])
     stopped = [NumpyDelg(before, training=True).backbone(images)[0] for images, _ in micros]

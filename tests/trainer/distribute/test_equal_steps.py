@@ -6,13 +6,20 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.models.tasks.classifier import Classifier
-from tests.harness import assert_close, assert_equal_steps, checkpoint, config, evenstep, metrics
+from tests.harness import (
+    assert_close,
+    assert_equal_steps,
+    checkpoint,
+    config,
+    dry_run,
+    metrics,
+    quick_run,
+)
 
 
-@pytest.mark.parametrize(("devices", "xla"), [(4, False), (2, True)])
+@pytest.mark.parametrize(("devices", "xla"), [(4, False), pytest.param(2, True, marks=pytest.mark.slow)])
 def test_delg(delg, delg_run, tmp_path, devices, xla):
-    evenstep(logdir=tmp_path, num_devices=devices, jit_compile=xla, stop_at=3, **delg)
+    quick_run(logdir=tmp_path, num_devices=devices, jit_compile=xla, stop_at=3, **delg)
     assert all(row["replicas"] == devices and row["grad_norm"] > 2 for row in metrics(tmp_path))
     assert_equal_steps(tmp_path, delg_run)
 
@@ -27,22 +34,23 @@ def classifier(mlp):
 @pytest.fixture(scope="module")
 def classifier_run(classifier, tmp_path_factory):
     logdir = tmp_path_factory.mktemp("classifier")
-    evenstep(logdir=logdir, stop_at=3, **classifier)
+    quick_run(logdir=logdir, stop_at=3, **classifier)
     return logdir
 
 
+@pytest.mark.slow
 def test_a_classifier_with_dropout_moves_between_device_counts(classifier, classifier_run, tmp_path):
-    evenstep(logdir=tmp_path, num_devices=4, stop_at=1, **classifier)
-    evenstep(logdir=tmp_path, num_devices=2, stop_at=2, jit_compile=True)
-    evenstep(logdir=tmp_path, stop_at=3, jit_compile=False)
+    quick_run(logdir=tmp_path, num_devices=4, stop_at=1, **classifier)
+    quick_run(logdir=tmp_path, num_devices=2, stop_at=2, jit_compile=True)
+    quick_run(logdir=tmp_path, stop_at=3, jit_compile=False)
     assert [row["replicas"] for row in metrics(tmp_path)] == [4, 2, 1]
     assert_equal_steps(tmp_path, classifier_run)
 
 
 def test_adam_gets_the_same_first_gradient(classifier, tmp_path):
-    moments = []
+    moments, flags = [], classifier | {"backbone": "mlp"}
     for devices in (1, 4):
-        evenstep(logdir=tmp_path / str(devices), num_devices=devices, stop_at=1, optimizer="adamw", **classifier)
+        quick_run(logdir=tmp_path / str(devices), num_devices=devices, stop_at=1, optimizer="adamw", **flags)
         saved = checkpoint(tmp_path / str(devices), 1)
         moments.append({key: value * 10 for key, value in saved.items() if key.endswith("/optimizer/m")})
     assert np.sqrt(sum((value**2).sum() for value in moments[0].values())) == pytest.approx(1, rel=1e-4)
@@ -50,24 +58,16 @@ def test_adam_gets_the_same_first_gradient(classifier, tmp_path):
 
 
 def test_a_recorded_micro_batch_that_no_longer_fits_falls_with_a_notice(mlp, tmp_path):
-    evenstep(logdir=tmp_path, stop_at=1, **mlp)
-    result = evenstep(logdir=tmp_path, num_devices=4)
+    quick_run(logdir=tmp_path, stop_at=1, **mlp)
+    result = quick_run(logdir=tmp_path, num_devices=4)
     assert "falls to 2" in result.err and "BatchNorm" in result.err
     assert config(tmp_path)["changes"] == [{"step": 1, "setting": "micro_batch_size", "old": 8, "new": 2}]
-
-
-def test_the_model_never_sees_more_than_a_micro_batch(mlp, records, tmp_path, monkeypatch):
-    sizes, call = set(), Classifier.call
-    monkeypatch.setattr(Classifier, "call", lambda *a, **k: sizes.add(a[1].shape[0]) or call(*a, **k))
-    options = {"batch_size": 1024, "micro_batch_size": 4, "max_iters": 1}
-    evenstep(logdir=tmp_path, validation_file_pattern=records / "validation-*", **mlp | options)
-    assert max(sizes) == 4
 
 
 def test_layer_norms_add_up_and_change_nothing(classifier_run, tmp_path):
     logdir = shutil.copytree(classifier_run, tmp_path / "run")
     (logdir / "delf_tf2-ckpt/ckpt-3.index").unlink()
-    evenstep("--layer_norms", logdir=logdir, stop_at=3)
+    quick_run("--layer_norms", logdir=logdir, stop_at=3)
     row, before, after = metrics(logdir)[-1], checkpoint(logdir, 2), checkpoint(logdir, 3)
     assert_close(after, checkpoint(classifier_run, 3), 0)
     gradients = [value for tag, value in row.items() if tag.startswith("layer_grad_norm/")]
@@ -81,5 +81,17 @@ def test_deterministic_asks_for_exact_kernels_and_no_tf32(mlp, tmp_path, monkeyp
     asked = []
     monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: asked.append("exact"))
     monkeypatch.setattr(tf.config.experimental, "enable_tensor_float_32_execution", asked.append)
-    evenstep("--deterministic", logdir=tmp_path, stop_at=1, **mlp)
+    dry_run("--deterministic", logdir=tmp_path, stop_at=1, **mlp)
     assert asked == ["exact", False]
+
+
+@pytest.mark.slow
+def test_delg_on_a_vit_with_dropout_takes_equal_steps(delg, tmp_path):
+    flags = delg | {
+        "backbone": "vit_mu8",
+        "backbone_options": "dropout=0.2,pool=token",
+        "validation_file_pattern": None,
+    }
+    quick_run(logdir=tmp_path / "one", stop_at=3, **flags)
+    quick_run(logdir=tmp_path / "two", stop_at=3, num_devices=2, jit_compile=True, **flags)
+    assert_equal_steps(tmp_path / "two", tmp_path / "one")

@@ -1,3 +1,5 @@
+"""A run resumes exactly, whatever stopped it, or is refused and left as it was."""
+
 import json
 import resource
 import shutil
@@ -14,12 +16,14 @@ from evenstep.trainer.step.steps import Steps
 from tests.harness import (
     assert_identical_runs,
     config,
+    dry_run,
     evenstep,
     event_steps,
     fault,
     finish,
     launch,
     metrics,
+    quick_run,
     snapshot,
 )
 
@@ -32,14 +36,14 @@ def validated(mlp, records):
 @pytest.fixture(scope="module")
 def whole(validated, tmp_path_factory):
     logdir = tmp_path_factory.mktemp("whole")
-    evenstep(logdir=logdir, **validated)
+    quick_run(logdir=logdir, **validated)
     return logdir
 
 
 @pytest.fixture(scope="module")
 def stopped_at_four(validated, tmp_path_factory):
     logdir = tmp_path_factory.mktemp("stopped")
-    assert "Stopped at step 4 of 6" in evenstep(logdir=logdir, stop_at=4, **validated).out
+    assert "Stopped at step 4 of 6" in quick_run(logdir=logdir, stop_at=4, **validated).out
     return logdir
 
 
@@ -49,6 +53,7 @@ def partial(stopped_at_four, tmp_path):
     return shutil.copytree(stopped_at_four, tmp_path / "moved")
 
 
+@pytest.mark.slow
 def test_kills_within_and_around_saves_change_nothing(delg, delg_run, tmp_path):
     [first] = finish(launch(delg | {"logdir": tmp_path}, mishap="killed_within_second_save"))
     assert first.status == -signal.SIGXFSZ and list(tmp_path.glob("delf_tf2-ckpt/.writing-*/*"))
@@ -71,7 +76,7 @@ def test_kills_within_and_around_saves_change_nothing(delg, delg_run, tmp_path):
 
 def test_a_moved_run_resumes_on_moved_data(partial, whole, records, tmp_path):
     moved = shutil.copytree(records, tmp_path / "data", copy_function=shutil.copy)
-    evenstep(logdir=partial, train_file_pattern=moved / "train@3")
+    quick_run(logdir=partial, train_file_pattern=moved / "train@3")
     assert_identical_runs(partial, whole)
     assert config(partial)["train_file_pattern"] == [str(moved / "train@3")] and config(partial)["changes"] == []
 
@@ -82,7 +87,7 @@ def test_half_written_logs_are_mended(partial, whole):
     with next(partial.glob("train_logs/*")).open("ab") as file:
         file.write(b"\x40\0\0\0\0")
     (partial / "delf_tf2-ckpt/checkpoint").write_text("\0\0\0")
-    evenstep(logdir=partial)
+    quick_run(logdir=partial)
     assert_identical_runs(partial, whole)
 
 
@@ -105,9 +110,9 @@ def test_any_damage_to_a_checkpoint_is_noticed(partial, capsys, suffix, damage):
     assert "ckpt-4" in message and "ckpt-2" in message
 
 
-def test_a_run_goes_on_exactly_from_before_the_damage(partial, whole):
+def test_a_run_resumes_exactly_from_before_the_damage(partial, whole):
     (partial / "delf_tf2-ckpt/ckpt-4.index").write_bytes(b"damaged")
-    assert "resuming from step 2" in evenstep(logdir=partial).err
+    assert "resuming from step 2" in quick_run(logdir=partial).err
     assert_identical_runs(partial, whole)
 
 
@@ -121,9 +126,9 @@ def test_with_every_checkpoint_damaged_nothing_is_overwritten(partial):
 
 def test_a_finished_run_says_so_and_can_be_extended(whole, validated, tmp_path):
     before = snapshot(logdir := shutil.copytree(whole, tmp_path / "run"))
-    assert "already finished" in evenstep(logdir=logdir, **validated).err
+    assert "already finished" in dry_run(logdir=logdir, **validated).err
     assert snapshot(logdir) == before
-    result = evenstep(logdir=logdir, max_iters=8, clip_norm=2)
+    result = dry_run(logdir=logdir, max_iters=8, clip_norm=2)
     assert "was 0 and becomes 0.0025" in result.err and "--clip_norm changes from 10.0 to 2.0" in result.err
     assert [row["step"] for row in metrics(logdir)] == list(range(1, 9))
     assert {"step": 6, "setting": "max_iters", "old": 6, "new": 8} in config(logdir)["changes"]
@@ -160,31 +165,31 @@ def test_a_shipped_recipe_that_a_new_release_changed_leaves_an_older_run_as_it_w
     monkeypatch.setattr("evenstep.settings.recipes._RECIPES", tmp_path)
     recipe, logdir = tmp_path / "ours.flags", tmp_path / "run"
     recipe.write_text("".join(f"--{name}={value}\n" for name, value in mlp.items()))
-    evenstep(logdir=logdir, recipe="ours", stop_at=1)
+    dry_run(logdir=logdir, recipe="ours", stop_at=1)
     newer_keys = ("recipe_release", "fake_data", "profile_steps")
     (logdir / "config.json").write_text(json.dumps({k: v for k, v in config(logdir).items() if k not in newer_keys}))
     recipe.write_text(recipe.read_text() + "--zero_head\n--initial_lr=0.5\n")
-    evenstep(logdir=logdir, stop_at=2)
-    assert "Finished at step 6" in evenstep(logdir=logdir, recipe="ours").out
+    dry_run(logdir=logdir, stop_at=2)
+    assert "Finished at step 6" in dry_run(logdir=logdir, recipe="ours").out
     assert (config(logdir)["zero_head"], config(logdir)["initial_lr"]) == (False, 0.01)
 
 
 def test_a_repeated_recipe_yields_to_the_run_but_an_edited_one_counts(mlp, tmp_path):
     recipe = tmp_path / "mine.flags"
     recipe.write_text("".join(f"--{name}={value}\n" for name, value in mlp.items()))
-    evenstep(logdir=tmp_path / "run", recipe=recipe, max_iters=2)
-    assert "already finished" in evenstep(logdir=tmp_path / "run", recipe=recipe).err
+    dry_run(logdir=tmp_path / "run", recipe=recipe, max_iters=2)
+    assert "already finished" in dry_run(logdir=tmp_path / "run", recipe=recipe).err
     recipe.write_text(recipe.read_text().replace("--max_iters=6", "--max_iters=3"))
-    assert "Finished at step 3" in evenstep(logdir=tmp_path / "run", recipe=recipe).out
+    assert "Finished at step 3" in dry_run(logdir=tmp_path / "run", recipe=recipe).out
 
 
 def test_a_run_that_never_saved_binds_nothing(mlp, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints.Checkpoints, "save", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            evenstep(logdir=tmp_path, **mlp)
+            dry_run(logdir=tmp_path, **mlp)
     assert len(metrics(tmp_path)) == 2
-    evenstep(logdir=tmp_path, **mlp | {"batch_size": 4, "max_iters": 1})
+    dry_run(logdir=tmp_path, **mlp | {"batch_size": 4, "max_iters": 1})
     assert [row["step"] for row in metrics(tmp_path)] == event_steps(tmp_path)["loss/total"] == [1]
 
 
@@ -234,9 +239,9 @@ def test_a_signal_loses_neither_a_step_nor_a_validation(
     validated, whole, tmp_path, monkeypatch, owner, signal_number, status, step
 ):
     signal_before(monkeypatch, owner, 3, signal_number)
-    assert f"Step {step} is saved" in evenstep(logdir=tmp_path, status=status, **validated).err
+    assert f"Step {step} is saved" in quick_run(logdir=tmp_path, status=status, **validated).err
     assert metrics(tmp_path)[-1]["step"] == step and "validation/top1" not in metrics(tmp_path)[-1]
-    assert f"resuming from step {step}" in evenstep(logdir=tmp_path).err
+    assert f"resuming from step {step}" in quick_run(logdir=tmp_path).err
     assert_identical_runs(tmp_path, whole)
 
 
@@ -250,7 +255,7 @@ def test_a_full_disk_is_explained_and_costs_no_checkpoint(partial, whole):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Cannot save step 6" in message and "full disk" in message
     assert {path: content for path, content in snapshot(partial).items() if "delf_tf2-ckpt" in str(path)} == before
-    evenstep(logdir=partial)
+    quick_run(logdir=partial)
     assert_identical_runs(partial, whole)
 
 
@@ -260,10 +265,10 @@ def test_data_and_logdir_work_on_a_remote_file_system(photos, validated, whole):
         "train_file_pattern": "ram://bucket/data/train-*",
         "validation_file_pattern": "ram://bucket/data/validation@3",
     }
-    evenstep(logdir="ram://bucket/run", stop_at=3, shuffle_block=1, **validated | data)
-    evenstep(logdir="ram://bucket/run")
+    quick_run(logdir="ram://bucket/run", stop_at=3, shuffle_block=1, **validated | data)
+    quick_run(logdir="ram://bucket/run")
     assert_identical_runs("ram://bucket/run", whole)
-    evenstep(logdir="ram://bucket/blocks", stop_at=1, **validated | data)
+    dry_run(logdir="ram://bucket/blocks", stop_at=1, **validated | data)
     assert config("ram://bucket/blocks")["shuffle_block"] == 32
 
 
@@ -278,3 +283,10 @@ def test_winding_back_reads_only_the_newest_event_files(tmp_path, monkeypatch):
     monkeypatch.setattr(events, "_read", lambda path: read.append(path) or original(path))
     events.EventLog(str(tmp_path)).start_after(196, keep_validation=False)
     assert len(read) <= 4 and event_steps(tmp_path) == {"loss": list(range(1, 197))}
+
+
+def test_delg_resumes_exactly_on_the_real_pipeline(delg_run, tmp_path):
+    logdir = shutil.copytree(delg_run, tmp_path / "run")
+    (logdir / "delf_tf2-ckpt/ckpt-9.index").unlink()
+    assert "resuming from step 6" in evenstep(logdir=logdir).err
+    assert_identical_runs(logdir, delg_run)

@@ -13,7 +13,7 @@ import pytest
 from evenstep.base.errors import UserError
 from evenstep.trainer.distribute.cluster import Cluster
 from evenstep.trainer.distribute.topology import find_topology
-from tests.harness import assert_equal_steps, assert_identical_runs, evenstep, finish, launch, metrics
+from tests.harness import assert_equal_steps, assert_identical_runs, evenstep, finish, launch, metrics, quick_run
 from tests.samples import dot, example, write_shard
 
 
@@ -52,15 +52,18 @@ def pair_run(delg, tmp_path_factory):
     return folder / "chief"
 
 
+@pytest.mark.slow
 def test_two_workers_take_the_steps_of_one_device(pair_run, delg_run):
     assert_equal_steps(pair_run, delg_run)
     assert {(row["replicas"], row["validation/examples"]) for row in metrics(pair_run)[2::3]} == {(2, 13)}
 
 
+@pytest.mark.slow
 def test_only_the_chief_writes(pair_run):
     assert os.listdir(pair_run.parent) == ["chief"] and len(os.listdir(pair_run / "train_logs")) == 1
 
 
+@pytest.mark.slow
 def test_preemption_and_death_of_a_worker_lose_nothing(mlp, records, tmp_path):
     """The data has a bad record too, which the workers must count together."""
     bad = write_shard(tmp_path / "bad", [example(image=dot()[:-30], label=0)])
@@ -77,7 +80,7 @@ def test_preemption_and_death_of_a_worker_lose_nothing(mlp, records, tmp_path):
     assert [result.status for result in results] == [143, 143], results
     assert all("Step 3 is saved" in result.err for result in results)
 
-    evenstep(logdir=shutil.copytree(tmp_path / "run", tmp_path / "laptop"), stop_at=6)
+    quick_run(logdir=shutil.copytree(tmp_path / "run", tmp_path / "laptop"), stop_at=6)
     assert [row["replicas"] for row in metrics(tmp_path / "laptop")] == [2, 2, 2, 1, 1, 1]
     assert metrics(tmp_path / "laptop")[3]["loss/total"] == pytest.approx(metrics(calm)[3]["loss/total"], rel=1e-5)
 
@@ -92,6 +95,7 @@ def test_preemption_and_death_of_a_worker_lose_nothing(mlp, records, tmp_path):
     assert metrics(calm)[-1]["bad_records"] == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_chief_ends_the_other_worker(mlp, tmp_path):
     chief, other = start_pair(mlp | {"logdir": tmp_path, "worker_timeout": 12}, ("frozen_in_second_call", None))
     with contextlib.ExitStack() as stack:
@@ -101,6 +105,7 @@ def test_a_frozen_chief_ends_the_other_worker(mlp, tmp_path):
     assert result.status == 1 and "worker 0" in result.err and "has not answered for 12 s" in result.err
 
 
+@pytest.mark.slow
 def test_a_worker_that_never_arrives_is_named(mlp, tmp_path):
     flags = mlp | {"logdir": tmp_path / "run", "worker_timeout": 1}
     results = finish(*(launch(flags, environment=by_tf_config()[index]) for index in range(2)), seconds=120)
@@ -113,7 +118,7 @@ class WithPeer(Cluster):
         return np.array([numbers, self.answer(list(numbers))])
 
 
-def test_a_fault_or_a_difference_in_one_worker_stops_the_others():
+def test_an_error_or_a_difference_in_one_worker_stops_the_others():
     cluster = WithPeer(None, "CPU", hosts=2)
     cluster.answer = lambda _: [True]
     with pytest.raises(UserError, match="Worker 1 of 2 could not save"), cluster.together("save"):

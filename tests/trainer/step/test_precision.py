@@ -1,3 +1,5 @@
+"""Mixed precision and loss scaling."""
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,14 +9,14 @@ from evenstep.models.tasks.classifier import Classifier
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.train import TrainSettings
 from evenstep.trainer.step import precision
-from tests.harness import assert_close, assert_identical_runs, checkpoint, evenstep, metrics
+from tests.harness import assert_close, assert_identical_runs, checkpoint, metrics, quick_run
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16"])
 def test_layers_compute_in_16_bits_but_heads_and_losses_do_not(name):
     settings = TrainSettings(backbone="resnet_tiny", image_size=32, num_classes=3, delg_global_features=True)
     with precision.computing_in(f"mixed_{name}"):
-        task = build_task((settings), channels=3)
+        task = build_task(settings, channels=3)
     images = tf.random.stateless_uniform([2, 32, 32, 3], [0, 0])
     outputs = task(images)
     assert {features.dtype.name for features in outputs.maps.values()} == {name}
@@ -23,8 +25,8 @@ def test_layers_compute_in_16_bits_but_heads_and_losses_do_not(name):
 
 
 def test_bfloat16_delg_follows_float32(delg, delg_run, tmp_path):
-    evenstep(logdir=tmp_path, precision="mixed_bfloat16", num_devices=2, stop_at=3, **delg)
-    for row, expected in zip(metrics(tmp_path), metrics(delg_run), strict=False):
+    quick_run(logdir=tmp_path, precision="mixed_bfloat16", num_devices=2, stop_at=3, **delg)
+    for row, expected in zip(metrics(tmp_path), metrics(delg_run)[:3], strict=True):
         assert row["loss/total"] == pytest.approx(expected["loss/total"], rel=0.02)
         assert row["loss/total"] != expected["loss/total"]
 
@@ -35,8 +37,8 @@ def half(mlp):
 
 
 def test_float16_gradients_are_unscaled_before_clipping(half, tmp_path):
-    evenstep(logdir=tmp_path / "half", stop_at=1, num_devices=2, jit_compile=True, **half)
-    evenstep(logdir=tmp_path / "full", stop_at=1, **half | {"precision": None})
+    quick_run(logdir=tmp_path / "half", stop_at=1, num_devices=2, jit_compile=True, **half)
+    quick_run(logdir=tmp_path / "full", stop_at=1, **half | {"precision": None})
     [row], [expected] = metrics(tmp_path / "half"), metrics(tmp_path / "full")
     assert row["loss_scale"] == 2**15 and row["grad_norm"] == pytest.approx(expected["grad_norm"], rel=0.01)
     actual, wanted = (checkpoint(tmp_path / name, 1) | {"loss_scale/good_steps": 0} for name in ("half", "full"))
@@ -66,7 +68,7 @@ def test_an_overflow_on_one_replica_makes_all_skip_the_step(half, tmp_path, monk
         "initial_lr": 1e-4,
         "stop_at": 3,
     }
-    evenstep(logdir=tmp_path, num_devices=2, **options)
+    quick_run(logdir=tmp_path, num_devices=2, **options)
     rows, first, second, third = metrics(tmp_path), *(checkpoint(tmp_path, step) for step in (1, 2, 3))
     assert [row["loss_scale"] for row in rows] == [64, 64, 32]
     assert ["grad_norm" in row for row in rows] == [True, False, True]
@@ -78,16 +80,17 @@ def test_an_overflow_on_one_replica_makes_all_skip_the_step(half, tmp_path, monk
 def test_overflowing_at_the_lowest_scale_is_divergence(half, tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "_INITIAL_SCALE", 4.0)
     overflow_on_the_second_replica(monkeypatch, lambda position: tf.equal(position % 8, 6))
-    assert "diverged at step 3" in evenstep(logdir=tmp_path, status=3, **half).err
+    assert "diverged at step 3" in quick_run(logdir=tmp_path, status=3, **half).err
 
 
 def test_the_scale_grows_and_resumes_exactly_and_the_precision_may_change(half, tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "_INITIAL_SCALE", 8.0)
     monkeypatch.setattr(precision, "GROWTH_STEPS", 2)
-    evenstep(logdir=tmp_path / "whole", **half)
+    half["micro_batch_size"] = None
+    quick_run(logdir=tmp_path / "whole", **half)
     assert [row["loss_scale"] for row in metrics(tmp_path / "whole")] == [8, 8, 16, 16, 32, 32]
-    evenstep(logdir=tmp_path / "parts", stop_at=3, **half)
-    evenstep(logdir=tmp_path / "parts")
+    quick_run(logdir=tmp_path / "parts", stop_at=3, **half)
+    quick_run(logdir=tmp_path / "parts")
     assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
-    result = evenstep(logdir=tmp_path / "parts", max_iters=7, precision="float32")
+    result = quick_run(logdir=tmp_path / "parts", max_iters=7, precision="float32")
     assert "--precision changes from mixed_float16 to float32" in result.err

@@ -11,7 +11,10 @@ from evenstep.trainer.step.state import create_state
 from evenstep.trainer.step.steps import Steps
 from evenstep.workflows.evaluation import scored_feeds
 from evenstep.workflows.plan import plan_run
-from tests.harness import arguments, evenstep, fault, metrics
+from tests.harness import arguments, dry_run, fault, metrics, quick_run
+from tests.shortcuts import shared_preprocessing, unoptimised_graphs
+
+ADAM_WITH_WARMUP = {"optimizer": "adamw", "warmup_steps": 2}
 
 
 @pytest.fixture
@@ -37,12 +40,12 @@ def stand_in(monkeypatch):
 
 
 def test_a_tpu_vm_is_set_up_in_order_and_trains(stand_in, mlp, tmp_path):
-    assert "2 TPU devices" in evenstep(logdir=tmp_path, strategy="tpu", tpu="local", stop_at=1, **mlp).err
+    assert "2 TPU devices" in quick_run(logdir=tmp_path, strategy="tpu", tpu="local", stop_at=1, **mlp).err
     assert stand_in == ["resolver", ("initialise", "resolver of local"), ("strategy", "resolver of local")]
     assert metrics(tmp_path)[0]["replicas"] == 2
 
     stand_in.clear()
-    evenstep(logdir=tmp_path, stop_at=2)
+    dry_run(logdir=tmp_path, stop_at=2)
     assert stand_in == []
 
 
@@ -72,11 +75,13 @@ def operations(function):
     [
         {"precision": "mixed_bfloat16", "mixup_alpha": 1, "cutmix_alpha": 1},
         {"delg_global_features": False, "micro_batch_size": None},
-        {"task": "classify", "backbone": "convnet", "dropout_rate": 0.1, "optimizer": "adamw", "warmup_steps": 2},
+        {"task": "classify", "backbone": "convnet", "image_size": 8, "dropout_rate": 0.1} | ADAM_WITH_WARMUP,
         {"backbone": "vit_mu8", "backbone_options": "dropout=0.1", "optimizer": "lamb", "ema_decay": 0.9},
     ],
     ids=["delg", "delf", "classify", "vit"],
 )
+@shared_preprocessing()
+@unoptimised_graphs()
 def test_all_that_a_replica_does_compiles_with_xla_on_static_numbers(delg, tmp_path, options):
     cluster, host = Cluster(tf.distribute.get_strategy(), "TPU"), tf.distribute.InputContext()
     plan = plan_run(flags.parse("train", arguments(logdir=tmp_path, weight_decay=0.1, **delg | options)), cluster)

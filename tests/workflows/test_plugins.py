@@ -1,10 +1,20 @@
-"""Code that came with a logdir or an index runs only when it is typed."""
+"""Plugins. Code that came with a logdir or an index runs only when it is typed."""
 
 import os
+import re
 
 import pytest
 
-from tests.harness import edit_json, evenstep, fault, printed
+from tests.harness import (
+    ROOT,
+    assert_identical_runs,
+    edit_json,
+    evenstep,
+    fault,
+    metrics,
+    printed,
+    quick_run,
+)
 
 
 @pytest.fixture
@@ -52,3 +62,23 @@ def test_ones_own_plugin_runs_is_named_and_can_be_left_out(here):
     assert f"running the plugin {here}/plugin.py" in evenstep("predict", **flags).err
     assert "--plugin adds more" in fault("predict", plugin="none", **flags)
     assert printed("predict", plugin="none", **flags | {"logdir": "classifier"})
+
+
+def test_the_documented_plugin_trains_resumes_and_predicts(mlp, photos, tmp_path):
+    plugin = tmp_path / "my.py"
+    plugin.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1])
+    flags = mlp | {"task": "focal", "backbone": "two_convolutions", "backbone_options": "width=8"}
+    flags["pp_train"] = "decode|resize({image_size})|darken(0.3)|{value_range}"
+    assert "1,443 parameters" in quick_run(logdir=tmp_path / "whole", plugin=plugin, **flags).err
+    assert all(row["loss/total"] < row["loss/plain"] for row in metrics(tmp_path / "whole"))
+    quick_run(logdir=tmp_path / "parts", plugin=plugin, stop_at=3, **flags)
+    quick_run(logdir=tmp_path / "parts")
+    assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
+    assert '"label"' in evenstep("predict", logdir=tmp_path / "whole", images=photos / "red/0.jpg").out
+    quick_run(logdir=tmp_path / "delf", plugin=plugin, stop_at=1, **flags | {"task": "delf"})
+
+    assert "--plugin adds more" in fault(logdir=tmp_path / "other", **flags)
+    plugin.write_text("import evenstep_api\n\n@evenstep_api.register_op\ndef flip_lr(): ...")
+    assert "my.py, line 3, failed: `flip_lr` is a built-in op" in fault(logdir=tmp_path / "parts")
+    plugin.unlink()
+    assert "--plugin" in fault(logdir=tmp_path / "parts")

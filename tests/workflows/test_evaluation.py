@@ -1,0 +1,41 @@
+"""`eval`."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from tests.harness import fault, metrics, quick_run
+from tests.samples import dot, example, write_shard
+
+
+def test_eval_repeats_the_runs_scores_on_any_devices_and_writes_class_tables(mlp, records, tmp_path):
+    sets = {"validation_file_pattern": records / "validation-*", "query_file_pattern": records / "validation-*"}
+    quick_run(logdir=tmp_path, index_file_pattern=records / "*-of-*", eval_interval=2, **mlp | sets)
+    one, three = (
+        json.loads(quick_run("eval", logdir=tmp_path, num_devices=n, batch_size=4, checkpoint=4).out) for n in (1, 3)
+    )
+    logged = {
+        tag.removeprefix("validation/"): value for tag, value in metrics(tmp_path)[3].items() if "validation" in tag
+    }
+    assert one == three == pytest.approx(logged, rel=1e-5) and one["queries"] == 13 and 0.3 < one["map@100"] < 1
+    assert "map@100" in next(tmp_path.glob("best/*.json")).read_text()
+
+    per_class, confusion = (
+        list(csv.reader((tmp_path / f"eval/{name}.csv").open())) for name in ("per_class", "confusion")
+    )
+    matrix = np.array([row[1:] for row in confusion[1:]], int)
+    assert confusion[0][1:] == ["blue", "green", "red"] and matrix.sum(axis=1).tolist() == [4, 4, 5]
+    assert [int(row[3]) for row in per_class[1:]] == np.diag(matrix).tolist() and np.trace(matrix) == round(
+        one["top1"] * 13
+    )
+
+
+def test_eval_takes_unseen_classes_for_retrieval_only(delg_run, tmp_path):
+    shard = write_shard(tmp_path / "shard", [example(image=dot(40 * n), label=70 + n // 3) for n in range(6)])
+    scores = json.loads(quick_run("eval", logdir=delg_run, query_file_pattern=shard, index_file_pattern=shard).out)
+    assert scores.keys() == {"queries", "map@100", "recall@1"} and scores["queries"] == 6
+    assert "together" in fault("eval", logdir=delg_run, query_file_pattern=shard)
+    (tmp_path / "labels.txt").write_text("".join(f"class {n}\n" for n in range(72)))
+    assert "'class 70'" in fault("eval", logdir=delg_run, validation_file_pattern=shard)
