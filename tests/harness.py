@@ -99,7 +99,7 @@ def training_batches(steps, **flags):
     return next(batches.batch(steps).take(1).as_numpy_iterator())
 
 
-def fault(*words, **flags):
+def user_error(*words, **flags):
     """The message of a command that must be refused."""
     forget_plugins()
     with contextlib.redirect_stderr(io.StringIO()) as err, shortcuts.shared_preprocessing():

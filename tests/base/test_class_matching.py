@@ -14,7 +14,7 @@ from evenstep.settings.inference import ModelChoice
 from evenstep.settings.train import TrainSettings
 from evenstep.workflows.model import open_model
 from evenstep.workflows.weight_sources import open_weights
-from tests.harness import evenstep, fault, printed
+from tests.harness import evenstep, printed, user_error
 from tests.samples import dot, example, write_shard
 
 IMAGENET = ["tench, Tinca tinca", "goldfish, Carassius auratus", "crane", "crane", *map("c{}".format, range(995))]
@@ -50,7 +50,7 @@ def test_fewer_classes_in_another_order_score_as_predict_does(released, flag):
     [scores] = printed("eval", validation_file_pattern=released / "two/train-*", **model)
     assert scores["top1"] == np.mean(hits) > 0.5
     (released / "two/labels.txt").write_text("reed\nunused\ngreen\n")
-    message = fault("eval", validation_file_pattern=released / "two/train-*", **model)
+    message = user_error("eval", validation_file_pattern=released / "two/train-*", **model)
     assert "'reed'. Did you mean red?" in message and "unused" not in message
 
 

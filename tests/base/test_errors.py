@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from evenstep.workflows import planned_run
-from tests.harness import fault, finish, launch
+from tests.harness import finish, launch, user_error
 
 
 @pytest.mark.parametrize("error", [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "OOM when allocating")])
@@ -15,7 +15,7 @@ def test_a_lack_of_memory_is_explained(mlp, tmp_path, monkeypatch, error):
         raise error
 
     monkeypatch.setattr(planned_run, "build_task", fail)
-    assert "Out of memory" in fault(logdir=tmp_path, **mlp)
+    assert "Out of memory" in user_error(logdir=tmp_path, **mlp)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

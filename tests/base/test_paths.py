@@ -9,7 +9,7 @@ import tensorflow as tf
 from evenstep.base.files import checkpoint_files, storage
 from evenstep.base.files.paths import split_list
 from evenstep.datasets.images.photos import find_photos
-from tests.harness import dry_run, evenstep, fault, opened, printed, unpack_release
+from tests.harness import dry_run, evenstep, opened, printed, unpack_release, user_error
 
 ODD = r"a [1], b* c? d\e"
 
@@ -66,7 +66,7 @@ def test_a_checkpoint_is_read_wherever_it_lies(folder, released, monkeypatch):
 
 def test_names_that_are_not_utf8_are_read_or_refused(mlp, records, tmp_path):
     odd = tmp_path / os.fsdecode(b"caf\xe9")
-    assert "is not UTF-8" in fault(logdir=odd, **mlp) and not odd.exists()
+    assert "is not UTF-8" in user_error(logdir=odd, **mlp) and not odd.exists()
     assert len(opened(shutil.copytree(records, odd) / "train-*")) == 41
 
 

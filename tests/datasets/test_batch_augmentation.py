@@ -13,7 +13,7 @@ from evenstep.datasets.preprocessing.chain import Preprocessing
 from evenstep.datasets.preprocessing.mixing import Mixing
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.train import TrainSettings
-from tests.harness import assert_equal_steps, assert_identical_runs, config, evenstep, fault, opened
+from tests.harness import assert_equal_steps, assert_identical_runs, config, evenstep, opened, user_error
 from tests.samples import numbered_record, write_shard
 
 SEEDS = randomness.seeds_at(0, tf.range(600))
@@ -98,8 +98,8 @@ def test_one_share_a_step_on_request(feed_of):
 
 
 def test_batches_that_cannot_hold_the_copies_or_a_partner_are_refused(mlp, tmp_path):
-    assert "such as 9" in fault(logdir=tmp_path, augment_repeats=3, **mlp)
-    assert "--micro_batch_size" in fault(logdir=tmp_path, cutmix_alpha=1, micro_batch_size=1, **mlp)
+    assert "such as 9" in user_error(logdir=tmp_path, augment_repeats=3, **mlp)
+    assert "--micro_batch_size" in user_error(logdir=tmp_path, cutmix_alpha=1, micro_batch_size=1, **mlp)
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from PIL import Image
 
 from evenstep.datasets.sets.builtin import FASHION_MNIST_FOLDER
 from evenstep.datasets.sources.idx import read_idx
-from tests.harness import SHARED_DATA, evenstep, fault, needs, needs_shared_data, snapshot
+from tests.harness import SHARED_DATA, evenstep, needs, needs_shared_data, snapshot, user_error
 from tests.samples import idx_bytes, read_examples, write_photos
 
 LABEL = "image/class/label"
@@ -80,25 +80,25 @@ def test_given_labels_read_alike_however_they_were_saved(tmp_path, encoding):
 )
 def test_ambiguous_labels_are_refused(photos, tmp_path, content, words):
     (tmp_path / "names.txt").write_bytes(content)
-    assert words in fault("build", source=photos, output_directory=tmp_path / "out", labels=tmp_path / "names.txt")
+    assert words in user_error("build", source=photos, output_directory=tmp_path / "out", labels=tmp_path / "names.txt")
 
 
 def test_a_failure_names_every_bad_file_and_leaves_nothing(records, tmp_path):
     source = write_photos(tmp_path / "in", {"red": 3, "new": 1})
     (source / "red/1.jpg").write_bytes((source / "red/1.jpg").read_bytes()[:700])
     (source / "new/page.jpg").write_text("<html>")
-    message = fault("build", source=source, output_directory=tmp_path / "out")
+    message = user_error("build", source=source, output_directory=tmp_path / "out")
     assert str(source / "red/1.jpg") in message and str(source / "new/page.jpg") in message
     assert not (tmp_path / "out").exists()
 
     before = snapshot(existing := shutil.copytree(records, tmp_path / "existing"))
-    fault("build", "--overwrite", source=source, output_directory=existing)
+    user_error("build", "--overwrite", source=source, output_directory=existing)
     assert snapshot(existing) == before
 
 
 def test_shards_are_replaced_only_on_request(photos, records, tmp_path):
     output = shutil.copytree(records, tmp_path / "out")
-    assert "--overwrite" in fault("build", source=photos, output_directory=output)
+    assert "--overwrite" in user_error("build", source=photos, output_directory=output)
     evenstep("build", "--overwrite", source=photos, output_directory=output, validation_split_size=0.5)
     assert sorted(path.name for path in output.glob("*-of-*")) == ["train-00000-of-00001", "validation-00000-of-00001"]
 
@@ -120,10 +120,10 @@ def test_system_files_are_skipped_and_subfolders_included(tmp_path):
 
 
 def test_sources_of_the_wrong_kind_are_explained(photos, tmp_path):
-    assert "does not exist" in fault("build", source=tmp_path / "nowhere", output_directory=tmp_path / "out")
-    assert "no class folders" in fault("build", source=photos / "red", output_directory=tmp_path / "out")
-    assert "not a text file" in fault("build", source=photos / "red/0.jpg", output_directory=tmp_path / "out")
-    assert "Cannot write" in fault("build", source=photos, output_directory=photos / "red/0.jpg/out")
+    assert "does not exist" in user_error("build", source=tmp_path / "nowhere", output_directory=tmp_path / "out")
+    assert "no class folders" in user_error("build", source=photos / "red", output_directory=tmp_path / "out")
+    assert "not a text file" in user_error("build", source=photos / "red/0.jpg", output_directory=tmp_path / "out")
+    assert "Cannot write" in user_error("build", source=photos, output_directory=photos / "red/0.jpg/out")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
@@ -142,12 +142,12 @@ def test_faulty_idx_files_are_explained(tmp_path):
     images, labels = tmp_path / "a-images", tmp_path / "a-labels"
     build = {"source": images, "output_directory": tmp_path / "out"}
     images.write_bytes(idx_bytes(np.zeros((3, 2, 2))))
-    assert "no labels file beside" in fault("build", **build)
+    assert "no labels file beside" in user_error("build", **build)
     labels.write_bytes(idx_bytes(np.zeros(2)))
-    assert "3 images" in fault("build", **build)
-    assert "not images" in fault("build", **build | {"source": labels})
+    assert "3 images" in user_error("build", **build)
+    assert "not images" in user_error("build", **build | {"source": labels})
     images.write_bytes(images.read_bytes()[:-1])
-    assert "should hold 12 values but holds 11" in fault("build", **build)
+    assert "should hold 12 values but holds 11" in user_error("build", **build)
 
 
 @needs(FASHION_MNIST_FOLDER, "Debian's dataset-fashion-mnist")

@@ -7,7 +7,7 @@ import pytest
 
 from evenstep.base.errors import UserError
 from evenstep.base.files import storage
-from tests.harness import evenstep, fault, opened, snapshot
+from tests.harness import evenstep, opened, snapshot, user_error
 from tests.samples import read_examples, write_files, write_photos
 
 
@@ -20,14 +20,14 @@ def source(tmp_path):
 def test_a_build_writes_over_neither_its_source_nor_a_strangers_files(source, overwrite):
     (source / "labels.txt").write_text("cat/0.jpg cat\ndog/0.jpg dog\n")
     before, flags = snapshot(source), {"output_directory": source, "overwrite": overwrite}
-    assert "over --source" in fault("build", source=source / "labels.txt", **flags)
-    assert "lacks these classes" in fault("build", source=source, **flags) and snapshot(source) == before
+    assert "over --source" in user_error("build", source=source / "labels.txt", **flags)
+    assert "lacks these classes" in user_error("build", source=source, **flags) and snapshot(source) == before
 
     (source / "labels.txt").write_bytes(b"dog\r\ncat\r\n")
     mine = write_files(source, "train-00000-of-00002.parquet") | {source / "labels.txt": b"dog\r\ncat\r\n"}
     assert "parquet stays" in evenstep("build", source=source, **flags).err
     mine |= write_files(source, "test-00000-of-00001")
-    assert "not written by `build`" in fault("build", source=source, split="test", **flags)
+    assert "not written by `build`" in user_error("build", source=source, split="test", **flags)
     assert mine.items() <= snapshot(source).items()
 
 
@@ -48,7 +48,7 @@ def test_a_build_that_is_killed_among_its_renames_is_refused_and_then_completed(
             evenstep("build", "--overwrite", source=source, output_directory=out, num_shards=2)
         with pytest.raises(UserError, match="run that `build` command again"):
             opened(out / "train-*")
-        assert "completing the build" in fault("build", source=source, output_directory=out)
+        assert "completing the build" in user_error("build", source=source, output_directory=out)
         assert (out / "labels.txt").read_text() == "ant\ncat\n" and len(opened(out / "train-*").parts) == 2
         assert {each["image/id"][:3]: each["image/class/label"] for each in read_examples(out, "train")}[b"ant"] == 0
 

@@ -9,11 +9,11 @@ from tests.harness import (
     assert_identical_runs,
     config,
     evenstep,
-    fault,
     metrics,
     needs_shared_data,
     opened,
     quick_run,
+    user_error,
 )
 from tests.samples import dot, example, write_shard
 
@@ -44,19 +44,19 @@ def test_unusual_keys_are_listed_and_can_be_named(mlp, tmp_path):
     for name in "abc":
         write_shard(tmp_path / f"part-{name}", [example(photo=dot(n), kind=n % 2, size=n) for n in range(4)])
     flags = mlp | {"logdir": tmp_path / "run", "train_file_pattern": tmp_path / "part-*", "max_iters": 1}
-    message = fault(**flags)
+    message = user_error(**flags)
     assert "kind, photo, size" in message and "--image_key" in message and "like 2 other shards" in message
-    assert "--label_key" in fault(image_key="photo", **flags)
-    assert "Did you mean kind?" in fault(image_key="photo", label_key="kinds", **flags)
+    assert "--label_key" in user_error(image_key="photo", **flags)
+    assert "Did you mean kind?" in user_error(image_key="photo", label_key="kinds", **flags)
     assert "2 classes" in quick_run(image_key="photo", label_key="kind", **flags).err
-    assert "--label_key: kind in the run, size now" in fault(logdir=tmp_path / "run", label_key="size")
+    assert "--label_key: kind in the run, size now" in user_error(logdir=tmp_path / "run", label_key="size")
 
 
 def test_labels_from_one_name_the_offset_which_then_gives_the_same_run(mlp, tmp_path):
     flags = mlp | {"train_file_pattern": shard_of(tmp_path / "from1", [1, 2, 3] * 3), "num_classes": 3}
-    assert "--label_offset=-1" in fault(logdir=tmp_path / "a", **flags)
+    assert "--label_offset=-1" in user_error(logdir=tmp_path / "a", **flags)
     assert "--label_offset=-1" in evenstep("check", train_file_pattern=tmp_path / "from1").err
-    assert "label -1 (stored as 1)" in fault(logdir=tmp_path / "a", label_offset=-2, **flags)
+    assert "label -1 (stored as 1)" in user_error(logdir=tmp_path / "a", label_offset=-2, **flags)
     quick_run(logdir=tmp_path / "a", label_offset=-1, **flags)
     quick_run(logdir=tmp_path / "b", **flags | {"train_file_pattern": shard_of(tmp_path / "from0", [0, 1, 2] * 3)})
     assert_identical_runs(tmp_path / "a", tmp_path / "b")
@@ -73,7 +73,7 @@ def test_labels_from_one_name_the_offset_which_then_gives_the_same_run(mlp, tmp_
 )
 def test_labels_are_never_clamped_or_defaulted(mlp, tmp_path, labels, words):
     flags = mlp | {"train_file_pattern": shard_of(tmp_path / "shard", labels), "num_classes": 81}
-    assert words in fault(logdir=tmp_path / "run", **flags)
+    assert words in user_error(logdir=tmp_path / "run", **flags)
 
 
 def test_sparse_ids_are_pointed_out(tmp_path):
@@ -81,17 +81,19 @@ def test_sparse_ids_are_pointed_out(tmp_path):
         "only 3 of the 90,211 classes"
         in evenstep("check", train_file_pattern=shard_of(tmp_path / "a", [7, 90_210, 55])).err
     )
-    assert "looks like an id" in fault("check", train_file_pattern=shard_of(tmp_path / "b", [7, 123_456_789]))
+    assert "looks like an id" in user_error("check", train_file_pattern=shard_of(tmp_path / "b", [7, 123_456_789]))
 
 
 def test_every_damaged_shard_is_named_at_once(mlp, tmp_path):
     shard_of(tmp_path / "part-cut", [0, 1] * 20)
     (tmp_path / "part-cut").write_bytes((tmp_path / "part-cut").read_bytes()[:-5])
     (tmp_path / "part-text").write_text("path,label\n" * 9)
-    message = fault(logdir=tmp_path / "run", max_bad_records=9, **mlp | {"train_file_pattern": tmp_path / "part-*"})
+    message = user_error(
+        logdir=tmp_path / "run", max_bad_records=9, **mlp | {"train_file_pattern": tmp_path / "part-*"}
+    )
     assert "part-cut is cut short at record 39" in message and "part-text is not a TFRecord file" in message
     (tmp_path / "empty").touch()
-    assert "no records" in fault(logdir=tmp_path / "run", **mlp | {"train_file_pattern": tmp_path / "empty"})
+    assert "no records" in user_error(logdir=tmp_path / "run", **mlp | {"train_file_pattern": tmp_path / "empty"})
 
 
 def test_named_sets_are_scored_apart_and_any_of_several_labels_is_a_hit(mlp, tmp_path):

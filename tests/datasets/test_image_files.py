@@ -150,7 +150,7 @@ METADATA = {
 
 
 @pytest.mark.parametrize(("image_format", "position", "metadata"), METADATA.values(), ids=METADATA)
-def test_metadata_never_makes_a_sound_image_unreadable(built, image_format, position, metadata):
+def test_metadata_never_makes_a_valid_image_unreadable(built, image_format, position, metadata):
     exif = Image.Exif()
     exif[0x0112] = 6
     plain = saved(PHOTO, image_format, exif=exif, transparency=PHOTO.getpixel((0, 0)))

@@ -54,8 +54,8 @@ def test_a_validation_subset_is_spread_and_always_the_same():
 
 
 def test_random_floats_are_uniform_independent_and_the_same_under_xla():
-    def draw(position, purpose="a"):
-        return randomness.uniform(randomness.seeds_at(1, position), purpose, [20_000])
+    def draw(position, stream="a"):
+        return randomness.uniform(randomness.seeds_at(1, position), stream, [20_000])
 
     values = draw(tf.constant(2**33, tf.int64))
     assert np.histogram(values, 10, (0, 1))[0].min() > 1850

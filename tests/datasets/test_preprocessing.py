@@ -7,7 +7,7 @@ from evenstep.base import randomness
 from evenstep.base.errors import UsageError
 from evenstep.datasets.preprocessing.chain import Preprocessing
 from evenstep.settings.train import TrainSettings
-from tests.harness import assert_identical_runs, fault, quick_run, resolved
+from tests.harness import assert_identical_runs, quick_run, resolved, user_error
 from tests.samples import encoded
 
 DELF = resolved(TrainSettings(image_size=16))
@@ -118,8 +118,8 @@ def test_label_ops_change_nothing_but_must_agree_with_the_data(mlp, tmp_path):
     quick_run(logdir=tmp_path / "plain", pp_train=plain, **mlp)
     quick_run(logdir=tmp_path / "full", pp_train=plain + '|onehot(3, key="label")|keep("image", "labels")', **mlp)
     assert_identical_runs(tmp_path / "full", tmp_path / "plain")
-    assert "the data has 3 classes" in fault(logdir=tmp_path / "a", pp_train=plain + "|onehot(1000)", **mlp)
-    assert "--label_key" in fault(logdir=tmp_path / "a", pp_eval=plain + "|onehot(3, key='coarse')", **mlp)
+    assert "the data has 3 classes" in user_error(logdir=tmp_path / "a", pp_train=plain + "|onehot(1000)", **mlp)
+    assert "--label_key" in user_error(logdir=tmp_path / "a", pp_eval=plain + "|onehot(3, key='coarse')", **mlp)
 
 
 @pytest.mark.parametrize(

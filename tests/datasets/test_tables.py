@@ -13,7 +13,7 @@ from evenstep.datasets.sources.label_table import read_label_table
 from evenstep.datasets.sources.landmarks import read_landmarks
 from evenstep.retrieval.result_files import read_predictions
 from evenstep.settings.build import BuildSettings
-from tests.harness import evenstep, fault
+from tests.harness import evenstep, user_error
 from tests.samples import dot, read_examples
 
 ROWS = [("a/1.jpg", "cat"), ("a/two words.png", "café"), ("b/é,;.jpg", 'big; "old", dog'), ("b/bare", "=1+1")]
@@ -146,7 +146,7 @@ def test_a_table_builds_the_same_records_as_folders(photos, records, tmp_path):
 def test_numbers_as_labels_and_missing_files(folder):
     (folder / "list.csv").write_text("a/1.jpg,10.0\nb/bare,2.0\ngone.jpg,2.0\n")
     build = {"source": folder / "list.csv", "output_directory": folder / "out"}
-    assert "gone.jpg (line 3): No such file" in fault("build", **build)
+    assert "gone.jpg (line 3): No such file" in user_error("build", **build)
     evenstep("build", "--allow_unreadable", **build)
     assert (folder / "out/labels.txt").read_text() == "2\n10\n"
     (folder / "names.txt").write_text("\n".join("abcdefghijk"))
@@ -175,8 +175,8 @@ def test_landmark_ids_are_the_labels(landmarks, tmp_path):
     flags = {"train_directory": tmp_path / "train", "output_directory": tmp_path / "out"}
     assert "1 more image" in evenstep("build", train_csv_path=tmp_path / "train.csv", **flags).err
     assert labels_by_id(tmp_path / "out", "train") == landmarks and not (tmp_path / "out/relabeling.csv").exists()
-    assert "--train_clean_csv_path" in fault("build", train_csv_path=tmp_path / "train_clean.csv", **flags)
-    assert "--train_csv_path" in fault("build", **flags)
+    assert "--train_clean_csv_path" in user_error("build", train_csv_path=tmp_path / "train_clean.csv", **flags)
+    assert "--train_csv_path" in user_error("build", **flags)
 
 
 def test_delfs_command_for_the_clean_set(landmarks, tmp_path):

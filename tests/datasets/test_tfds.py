@@ -23,9 +23,9 @@ from tests.harness import (
     config,
     dry_run,
     evenstep,
-    fault,
     metrics,
     quick_run,
+    user_error,
 )
 from tests.samples import encoded, idx_bytes, tar_bytes
 
@@ -125,7 +125,7 @@ def test_a_recipe_trains_with_class_names_and_all_its_sets_and_resumes(data_dir,
     assert (stored["training_examples"], stored["num_classes"], stored["class_names"][0]) == (90, 1000, "n01440764")
 
     quick_run(logdir=tmp_path / "parts", recipe=recipe, data_dir=data_dir, stop_at=3, **model)
-    assert "training data differs" in fault(logdir=tmp_path / "parts", train_split="train[10%:]")
+    assert "training data differs" in user_error(logdir=tmp_path / "parts", train_split="train[10%:]")
     quick_run(logdir=tmp_path / "parts")
     assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
     assert list(opened(recipe=recipe, data_dir=data_dir, extra_validation="none").validations) == [""]
@@ -135,10 +135,10 @@ def test_a_recipe_trains_with_class_names_and_all_its_sets_and_resumes(data_dir,
 def test_the_flag_beats_the_variable_which_beats_the_default(command, tmp_path, monkeypatch):
     options = {"dataset": "imagenet2012", "logdir": tmp_path / "run"}
     monkeypatch.setenv("HOME", str(tmp_path))
-    assert f"{tmp_path}/tensorflow_datasets" in fault(command, **options)
+    assert f"{tmp_path}/tensorflow_datasets" in user_error(command, **options)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "variable"))
-    assert f"{tmp_path}/variable" in fault(command, **options)
-    assert f"{tmp_path}/flag" in fault(command, data_dir=tmp_path / "flag", **options)
+    assert f"{tmp_path}/variable" in user_error(command, **options)
+    assert f"{tmp_path}/flag" in user_error(command, data_dir=tmp_path / "flag", **options)
 
 
 def test_a_moved_run_finds_the_data_by_the_variable(data_dir, model, tmp_path, monkeypatch):
@@ -152,7 +152,7 @@ def test_a_moved_run_finds_the_data_by_the_variable(data_dir, model, tmp_path, m
 def test_everything_missing_is_listed_at_once_with_a_command_that_mends_it(data_dir, tmp_path):
     shutil.copytree(data_dir / "imagenet2012", tmp_path / "my data/imagenet2012")
     extras = ("a=mnist:test", "b=imagenet2012:train[5:5]", "c=cifar_10:test", "d=nowhere-*", "e=imagenet2012:train[x]")
-    message = fault(
+    message = user_error(
         *(f"--extra_validation={each}" for each in extras),
         **{"dataset": "imagenet2012", "train_split": "trian[:9]", "validation_split": "minival"},
         **{"data_dir": tmp_path / "my data", "logdir": tmp_path / "run"},
@@ -168,12 +168,12 @@ def test_everything_missing_is_listed_at_once_with_a_command_that_mends_it(data_
 def test_prepare_says_which_files_to_put_where_and_does_what_it_can(recipe, manual_dir, tmp_path):
     (tmp_path / "manual").mkdir()
     shutil.copy(manual_dir / VALIDATION_TAR, tmp_path / "manual")
-    message = fault("prepare", recipe=recipe, data_dir=tmp_path, manual_dir=tmp_path / "manual")
+    message = user_error("prepare", recipe=recipe, data_dir=tmp_path, manual_dir=tmp_path / "manual")
     assert f"imagenet2012 needs ILSVRC2012_img_train.tar in {tmp_path}/manual" in message
     assert (tmp_path / "mnist").is_dir() and not (tmp_path / "imagenet2012").exists()
-    message = fault("prepare", dataset="imagenet2012", data_dir=tmp_path)
+    message = user_error("prepare", dataset="imagenet2012", data_dir=tmp_path)
     assert f"ILSVRC2012_img_train.tar and ILSVRC2012_img_val.tar in {tmp_path}/downloads/manual" in message
-    assert "no network" in fault("prepare", dataset="cifar10", data_dir=tmp_path)
+    assert "no network" in user_error("prepare", dataset="cifar10", data_dir=tmp_path)
     assert "train (" not in evenstep("prepare", dataset="imagenet2012_real", data_dir=tmp_path).out
 
 
@@ -185,18 +185,18 @@ def test_an_array_record_build_is_the_same_data(data_dir, tmp_path):
     assert "No faults" in evenstep("check", dataset="mnist", data_dir=tmp_path).out
     [shard] = tmp_path.rglob("mnist-train.array_record*")
     shard.write_bytes(shard.read_bytes()[:300])
-    assert "damaged ArrayRecord data" in fault("check", dataset="mnist", data_dir=tmp_path)
+    assert "damaged ArrayRecord data" in user_error("check", dataset="mnist", data_dir=tmp_path)
 
 
 def test_a_build_that_cannot_be_read_is_explained(data_dir, tmp_path):
     shutil.copytree(data_dir / "mnist", tmp_path / "mnist")
     [shard], [info] = tmp_path.rglob("mnist-train.*"), tmp_path.rglob("dataset_info.json")
     shutil.copy(next(tmp_path.rglob("mnist-test.*")), shard)
-    assert "holds 2 records, not 10" in fault(logdir=tmp_path / "run", dataset="mnist", data_dir=tmp_path)
+    assert "holds 2 records, not 10" in user_error(logdir=tmp_path / "run", dataset="mnist", data_dir=tmp_path)
     info.write_text(info.read_text().replace('"tfrecord"', '"parquet"'))
-    assert "prepared as parquet" in fault("check", dataset="mnist", data_dir=tmp_path)
+    assert "prepared as parquet" in user_error("check", dataset="mnist", data_dir=tmp_path)
     info.write_text("{")
-    assert "cannot be read" in fault("check", dataset="mnist", data_dir=tmp_path)
+    assert "cannot be read" in user_error("check", dataset="mnist", data_dir=tmp_path)
 
 
 def test_adding_record_files_to_validate_on_leaves_the_training_labels_alone(data_dir, records, tmp_path):

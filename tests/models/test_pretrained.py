@@ -34,11 +34,11 @@ from tests.harness import (
     dry_run,
     edit_json,
     evenstep,
-    fault,
     needs_shared_data,
     printed,
     quick_run,
     tensors,
+    user_error,
 )
 from tests.numpy_vit import numpy_vit
 from tests.samples import write_photos
@@ -92,10 +92,10 @@ def local_resnet(hub_models, tmp_path):
 def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, records, tmp_path):
     flags = {"recipe": "finetune", "init_from": local_resnet, "train_file_pattern": records / "train-*"}
     flags |= {"logdir": tmp_path / "run", "image_size": 32, "batch_size": 4, "max_iters": 3, "freeze": "backbone"}
-    assert "expect vgg_value_range" in fault(pp_eval="decode|resize(32)|value_range(-1, 1)", **flags)
-    assert "expect 3 channels" in fault(**flags, **dict.fromkeys(["pp_train", "pp_eval"], "decode(1)|resize(32)"))
-    assert "need --backbone=resnet18" in fault(backbone="resnet50", **flags)
-    assert "variant=torchvision" in fault(backbone_options="variant=delf", **flags)
+    assert "expect vgg_value_range" in user_error(pp_eval="decode|resize(32)|value_range(-1, 1)", **flags)
+    assert "expect 3 channels" in user_error(**flags, **dict.fromkeys(["pp_train", "pp_eval"], "decode(1)|resize(32)"))
+    assert "need --backbone=resnet18" in user_error(backbone="resnet50", **flags)
+    assert "variant=torchvision" in user_error(backbone_options="variant=delf", **flags)
     result = quick_run(stop_at=2, **flags)
     assert (
         "100 tensors (11,186,112 values) loaded; new: head" in result.err and "11,176,512 of them frozen" in result.err
@@ -127,7 +127,7 @@ def test_a_recipes_learning_rate_is_lowered_for_other_weights_only(records):
 @pytest.mark.usefixtures("stand_in_hub")
 def test_unusable_sources_are_explained(local_resnet, photos, tmp_path):
     def message(source):
-        return fault("predict", init_from=source, images=photos)
+        return user_error("predict", init_from=source, images=photos)
 
     assert "hf:OWNER/NAME" in message("timm/resnet18.a1_in1k")
     assert "no classifier" in message("hf:facebook/dinov2-small")
@@ -269,17 +269,17 @@ def test_big_visions_files(form, mlp, tmp_path):
         quick_run(logdir=tmp_path / "parts", stop_at=3, **flags)
         quick_run(logdir=tmp_path / "parts", **flags)
         assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
-        assert "heads=4, not 2" in fault(logdir=tmp_path / "a", backbone_options="heads=2", **flags)
+        assert "heads=4, not 2" in user_error(logdir=tmp_path / "a", backbone_options="heads=2", **flags)
         del arrays["Transformer/encoderblock_1/LayerNorm_0/bias"]
         np.savez(tmp_path / "vit.npz", **arrays)
-        assert "encoder1/norm1/beta is missing" in fault(logdir=tmp_path / "lacking", **flags)
+        assert "encoder1/norm1/beta is missing" in user_error(logdir=tmp_path / "lacking", **flags)
 
 
 def test_our_weights_are_not_taken_for_the_delf_trainers(delg_run, photos, tmp_path):
     for path in delg_run.glob("delf_weights.*"):
         shutil.copy(path, tmp_path)
     (tmp_path / "config.json").write_text("{}")
-    assert "their run's config.json" in fault("predict", init_from=tmp_path / "delf_weights", images=photos)
+    assert "their run's config.json" in user_error("predict", init_from=tmp_path / "delf_weights", images=photos)
 
 
 def test_what_a_delf_checkpoint_does_not_tell_is_printed_and_can_be_overridden(tmp_path, capsys):
@@ -305,4 +305,4 @@ def test_flags_override_what_weights_suggest_but_not_a_run(released):
     assert printed("predict", ckpt_path=released / "delg", **flags) != printed(
         "predict", init_from=released / "delg", images=flags["images"]
     )
-    assert "goes with --init_from" in fault("predict", logdir=released / "delg", **flags)
+    assert "goes with --init_from" in user_error("predict", logdir=released / "delg", **flags)

@@ -5,7 +5,7 @@ import pytest
 
 from evenstep.base.errors import UserError
 from evenstep.retrieval.index_store import Descriptors
-from tests.harness import edit_json, fault
+from tests.harness import edit_json, user_error
 
 
 @pytest.mark.parametrize("is_old", [False, True])
@@ -40,4 +40,4 @@ def test_a_sync_clients_copies_are_passed_over(released):
 )
 def test_wrong_types_in_our_files_are_named(released, file, change):
     edit_json(released / "index" / file, **change)
-    assert f"{file} is damaged" in fault("search", index_path=released / "index", images=released / "photos")
+    assert f"{file} is damaged" in user_error("search", index_path=released / "index", images=released / "photos")

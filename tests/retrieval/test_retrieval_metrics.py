@@ -10,7 +10,7 @@ import scipy.io
 from evenstep.retrieval import metrics, neighbours
 from evenstep.retrieval.plain_pickle import read_plain_pickle
 from evenstep.retrieval.revisited import read_ground_truth
-from tests.harness import SHARED_DATA, evenstep, fault, needs_shared_data
+from tests.harness import SHARED_DATA, evenstep, needs_shared_data, user_error
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -83,7 +83,7 @@ def test_landmark_recognition(tmp_path):
     ],
 )
 def test_faulty_results_are_named(tmp_path, protocol, predictions, words):
-    assert words in scored(tmp_path, protocol, predictions, RETRIEVAL, fault)
+    assert words in scored(tmp_path, protocol, predictions, RETRIEVAL, user_error)
 
 
 TRUTH = {

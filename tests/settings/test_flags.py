@@ -9,7 +9,7 @@ from evenstep.base.runtime import prefer_onednn
 from evenstep.settings.layers import TrainRequest
 from evenstep.settings.train import TrainSettings
 from evenstep.workflows.plan import given_flags
-from tests.harness import ROOT, evenstep, fault, resolved
+from tests.harness import ROOT, evenstep, resolved, user_error
 
 
 def settings_of(*arguments):
@@ -59,14 +59,14 @@ def test_a_delf_command_line_parses():
     ],
 )
 def test_bad_flags_are_refused_with_a_remedy(arguments, words):
-    assert words in fault("--logdir=x", *arguments.split())
+    assert words in user_error("--logdir=x", *arguments.split())
 
 
 def test_commands_and_logdir_are_checked():
-    assert "--logdir" in fault()
-    assert "Name the training data" in fault("diagnose")
-    assert "Did you mean build?" in fault("biuld")
-    assert "--output_directory" in fault("build", source="x")
+    assert "--logdir" in user_error()
+    assert "Name the training data" in user_error("diagnose")
+    assert "Did you mean build?" in user_error("biuld")
+    assert "--output_directory" in user_error("build", source="x")
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -81,7 +81,7 @@ def test_a_recipes_warm_up_shrinks_but_a_typed_one_is_refused(capsys, mlp, tmp_p
     settings = resolved(TrainSettings(warmup_steps=200, epochs=2, batch_size=10), examples=250)
     assert (settings.max_iters, settings.warmup_steps) == (50, 5)
     assert "shrinks from 200 to 5" in capsys.readouterr().err
-    assert "--warmup_steps=6" in fault(logdir=tmp_path, warmup_steps=6, **mlp)
+    assert "--warmup_steps=6" in user_error(logdir=tmp_path, warmup_steps=6, **mlp)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -95,7 +95,7 @@ def test_a_recipe_reads_alike_however_it_was_saved(tmp_path, encoding):
 @pytest.mark.parametrize("line", ["batch_size=8", "--batch_size 8", "--seed=1 --debug", "--bogus=1", "--recipe=demo"])
 def test_a_bad_recipe_line_is_named(tmp_path, line):
     (tmp_path / "mine.flags").write_text(f"--seed=1\n{line}\n")
-    assert "mine.flags, line 2" in fault(recipe=tmp_path / "mine.flags", logdir="x")
+    assert "mine.flags, line 2" in user_error(recipe=tmp_path / "mine.flags", logdir="x")
 
 
 def test_debug_yields_to_typed_flags():
@@ -134,10 +134,10 @@ def test_help_shows_flags_in_groups_and_only_those_of_its_command():
     ],
 )
 def test_an_absurd_size_meets_a_stated_limit(mlp, tmp_path, flag):
-    message = fault(f"--{flag}", logdir=tmp_path, train_file_pattern=mlp["train_file_pattern"], backbone="mlp")
+    message = user_error(f"--{flag}", logdir=tmp_path, train_file_pattern=mlp["train_file_pattern"], backbone="mlp")
     assert re.search(r"(from 1 to|at most) [\d,]+", message)
 
 
 def test_a_flag_file_reads_alike_however_it_was_saved(tmp_path):
     (tmp_path / "flags").write_text(f"# Mine\r\n--flagfile={tmp_path}/flags\r\n--source=café\r\n", encoding="utf-16")
-    assert "--source=café does not exist" in fault("build", flagfile=tmp_path / "flags", output_directory=tmp_path)
+    assert "--source=café does not exist" in user_error("build", flagfile=tmp_path / "flags", output_directory=tmp_path)

@@ -16,10 +16,10 @@ from tests.harness import (
     assert_identical_runs,
     checkpoint,
     evenstep,
-    fault,
     metrics,
     opened,
     quick_run,
+    user_error,
 )
 from tests.samples import CUT_SHORT, dot, example, numbered_record, shard_with, write_shard
 
@@ -85,7 +85,7 @@ def test_a_masked_record_teaches_nothing(mlp, tmp_path):
 
 def test_one_bad_record_too_many_stops_the_run(mlp, tmp_path):
     flags = mlp | {"logdir": tmp_path / "run", "max_bad_records": 1}
-    known = fault(**flags | {"train_file_pattern": shard_with(tmp_path / "a", {2: b"", 5: b"text"})})
+    known = user_error(**flags | {"train_file_pattern": shard_with(tmp_path / "a", {2: b"", 5: b"text"})})
     assert "--max_bad_records=2" in known and "record 5 (id 'photo5')" in known and not (tmp_path / "run").exists()
     flags["train_file_pattern"] = shard_with(tmp_path / "b", {2: CUT_SHORT, 5: CUT_SHORT})
     met = quick_run(status=1, **flags).err
@@ -96,7 +96,7 @@ def test_one_bad_record_too_many_stops_the_run(mlp, tmp_path):
 def test_a_record_that_rots_after_indexing_is_named(mlp, tmp_path):
     flip_a_bit(tmp_path / "shard", opened(shard_with(tmp_path / "shard", {})), 11)
     flags = mlp | {"train_file_pattern": tmp_path / "shard"}
-    assert "shard, record 11 (id 'photo11') is corrupt" in fault(logdir=tmp_path / "run", **flags)
+    assert "shard, record 11 (id 'photo11') is corrupt" in user_error(logdir=tmp_path / "run", **flags)
     assert "shard, record 11 (id 'photo11') is corrupt" in evenstep("check", status=1, **flags).out
 
 
@@ -104,6 +104,6 @@ def test_a_record_that_rots_after_indexing_is_named(mlp, tmp_path):
 def test_an_undecodable_record_is_named(mlp, tmp_path, flag):
     broken = schema.serialize(schema.EncodedImage(dot()[:-30], "PNG", 1, 1), b"x", 0)
     shard = write_shard(tmp_path / "shard", [*(numbered_record(n, n % 3) for n in range(20)), broken])
-    message = fault(logdir=tmp_path / "run", **mlp | {flag: shard, "save_interval": 99})
+    message = user_error(logdir=tmp_path / "run", **mlp | {flag: shard, "save_interval": 99})
     assert f"{shard}, record 20 (id 'x') cannot be read as an image" in message
     assert (tmp_path / "run/delf_tf2-ckpt/ckpt-6.index").exists() == (flag == "validation_file_pattern")

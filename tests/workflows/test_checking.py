@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from tests.harness import evenstep, fault, snapshot
+from tests.harness import evenstep, snapshot, user_error
 from tests.samples import CUT_SHORT, dot, encoded, example, shard_with, write_shard
 
 
@@ -42,11 +42,11 @@ def test_check_passes_valid_data_and_draws_what_the_model_sees(delg_run, tmp_pat
     sheet = np.asarray(Image.open(tmp_path / "new/sheet.png"))
     tiles = [sheet[6:166, 6 + 166 * column : 166 + 166 * column] for column in range(8)]
     assert len({tile.mean((0, 1)).argmax() for tile in tiles}) > 1 and sheet[168:198].min() < 100
-    assert ".png" in fault("check", logdir=delg_run, output=tmp_path / "sheet.pdf")
+    assert ".png" in user_error("check", logdir=delg_run, output=tmp_path / "sheet.pdf")
 
 
 def test_check_applies_the_preprocessing_strings(records):
     flags = {"train_file_pattern": records / "train-*", "image_size": 32}
     result = evenstep("check", pp_train="decode|random_crop(32)", status=1, **flags)
     assert 0 < result.out.count("the image is smaller than the crop") < 20
-    assert "3 classes" in fault("check", pp_train="decode|resize(32)|onehot(7)", **flags)
+    assert "3 classes" in user_error("check", pp_train="decode|resize(32)|onehot(7)", **flags)

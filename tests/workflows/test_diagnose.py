@@ -22,8 +22,8 @@ from evenstep.workflows.plugins import load_plugins
 from tests.harness import (
     dry_run,
     evenstep,
-    fault,
     snapshot,
+    user_error,
 )
 from tests.parts import settings_for
 from tests.samples import CUT_SHORT, dot, encoded, example, write_shard
@@ -105,7 +105,7 @@ def test_each_timing_covers_its_own_stage_and_bad_images_are_masked(mlp, plugin,
     shard = write_shard(tmp_path / "s", [example(image=dot() if n != 3 else b"junk", label=n % 2) for n in range(64)])
     flags = mlp | {"train_file_pattern": shard, "plugin": plugin}
     flags["pp_train"] = "decode|dawdle('host')|resize(8)|{value_range}|dawdle('device')"
-    assert "record 3" in fault("diagnose", **flags)
+    assert "record 3" in user_error("diagnose", **flags)
     found, _ = diagnose(max_bad_records=1, **flags)
     assert all(found[name] > 0 for name in (*STAGES, "together"))
 
@@ -177,7 +177,7 @@ def test_a_bad_image_is_named_wherever_the_timing_meets_it(mlp, give_rates, tmp_
     _, [last] = next(order.windows(143).as_numpy_iterator())
     assert order.window + order.batch_size < 143
     shard = write_shard(tmp_path / "s", [example(image=CUT_SHORT if n == last else dot(), label=1) for n in range(144)])
-    message = fault("diagnose", **mlp | {"train_file_pattern": shard, "max_iters": 1})
+    message = user_error("diagnose", **mlp | {"train_file_pattern": shard, "max_iters": 1})
     assert f"record {last} " in message and "Restore that shard" in message
 
 
@@ -187,7 +187,9 @@ def test_an_op_that_fails_on_every_image_is_named(mlp, tmp_path):
         "    return Op(lambda images, _: tf.gather(images, tf.shape(images)[:1] + 9))\n"
     )
     ops = "decode|resize(8)|broken|{value_range}"
-    assert "no better" in fault("diagnose", seconds_per_stage=0.01, plugin=tmp_path / "broken.py", pp_train=ops, **mlp)
+    assert "no better" in user_error(
+        "diagnose", seconds_per_stage=0.01, plugin=tmp_path / "broken.py", pp_train=ops, **mlp
+    )
 
 
 def test_gains_follow_how_the_stages_share_the_machine():

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.harness import fault, metrics, quick_run
+from tests.harness import metrics, quick_run, user_error
 from tests.samples import dot, example, write_shard
 
 
@@ -36,6 +36,6 @@ def test_eval_takes_unseen_classes_for_retrieval_only(delg_run, tmp_path):
     shard = write_shard(tmp_path / "shard", [example(image=dot(40 * n), label=70 + n // 3) for n in range(6)])
     scores = json.loads(quick_run("eval", logdir=delg_run, query_file_pattern=shard, index_file_pattern=shard).out)
     assert scores.keys() == {"queries", "map@100", "recall@1"} and scores["queries"] == 6
-    assert "together" in fault("eval", logdir=delg_run, query_file_pattern=shard)
+    assert "together" in user_error("eval", logdir=delg_run, query_file_pattern=shard)
     (tmp_path / "labels.txt").write_text("".join(f"class {n}\n" for n in range(72)))
-    assert "'class 70'" in fault("eval", logdir=delg_run, validation_file_pattern=shard)
+    assert "'class 70'" in user_error("eval", logdir=delg_run, validation_file_pattern=shard)

@@ -14,7 +14,7 @@ from evenstep.base.files import locking
 from evenstep.settings.inference import ModelChoice
 from evenstep.workflows.export import exporting, publishing, verification
 from evenstep.workflows.model import open_model
-from tests.harness import evenstep, fault, snapshot
+from tests.harness import evenstep, snapshot, user_error
 from tests.samples import write_files
 
 IMAGE = tf.constant(np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8))
@@ -71,7 +71,7 @@ def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, model, 
     evenstep("export", logdir=delg_run, export_path=tmp_path / "v1", export_kind="classifier")
     (tmp_path / "v1/assets.extra/warmup").touch()
     (tmp_path := tmp_path / "current").symlink_to("v1")
-    assert "not just an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
+    assert "not just an export" in user_error("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
     (tmp_path / "assets.extra/warmup").unlink()
     evenstep("export", "--overwrite", logdir=delg_run, export_path=tmp_path, export_kind="global", **options)
     loaded = tf.saved_model.load(tmp_path)
@@ -102,16 +102,16 @@ def test_nothing_is_replaced_unasked_or_by_an_export_that_differs(delg_run, tmp_
     flags = {"logdir": delg_run, "export_path": tmp_path / "global.tflite"}
     assert "global," in evenstep("export", **flags).out
     before = snapshot(tmp_path)
-    assert "--overwrite" in fault("export", **flags)
-    assert "not just an export" in fault("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
-    assert "--iou is for" in fault("export", "--overwrite", iou=0.5, **flags)
+    assert "--overwrite" in user_error("export", **flags)
+    assert "not just an export" in user_error("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
+    assert "--iou is for" in user_error("export", "--overwrite", iou=0.5, **flags)
     monkeypatch.setattr(verification, "_expected", lambda *_: np.ones(16))
-    assert "differs from the model" in fault("export", "--overwrite", **flags) and snapshot(tmp_path) == before
+    assert "differs from the model" in user_error("export", "--overwrite", **flags) and snapshot(tmp_path) == before
 
 
 def test_a_second_export_to_one_path_is_refused(released):
     with locking.locked(str(released), prefix=".out"):
-        assert "out is in use" in fault("export", logdir=released / "classifier", export_path=released / "out")
+        assert "out is in use" in user_error("export", logdir=released / "classifier", export_path=released / "out")
 
 
 def test_a_strangers_model_or_labels_are_not_replaced(released):
@@ -119,7 +119,9 @@ def test_a_strangers_model_or_labels_are_not_replaced(released):
     write_files(released, "m.tflite.labels.txt")
     before = snapshot(released)
     for name in ("theirs", "m.tflite"):
-        assert "stays" in fault("export", "--overwrite", logdir=released / "classifier", export_path=released / name)
+        assert "stays" in user_error(
+            "export", "--overwrite", logdir=released / "classifier", export_path=released / name
+        )
     assert snapshot(released) == before
 
 
@@ -134,5 +136,5 @@ def test_a_full_temporary_folder_is_named(released, monkeypatch, name):
     full = released / "full"
     full.symlink_to("/dev/full")
     monkeypatch.setattr(exporting, "_scratch_path", lambda: contextlib.nullcontext(str(full)))
-    message = fault("export", logdir=released / "classifier", export_path=released / name)
+    message = user_error("export", logdir=released / "classifier", export_path=released / name)
     assert tempfile.gettempdir() in message and "TMPDIR" in message and not (released / name).exists()

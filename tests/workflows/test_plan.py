@@ -4,7 +4,7 @@ import pytest
 
 from evenstep.workflows import planned_run
 from tests.harness import (
-    fault,
+    user_error,
 )
 from tests.samples import numbered_record, write_shard
 
@@ -30,25 +30,25 @@ def no_model(monkeypatch):
     ],
 )
 def test_refusals_come_before_the_model_and_leave_no_logdir(mlp, tmp_path, options, words):
-    assert words in fault(logdir=tmp_path / "run", **mlp | options)
+    assert words in user_error(logdir=tmp_path / "run", **mlp | options)
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.usefixtures("no_model")
 def test_unwritable_logdirs_are_refused(mlp, tmp_path):
     (tmp_path / "file").touch()
-    assert "is a file" in fault(logdir=tmp_path / "file", **mlp)
-    assert "Cannot write to --logdir" in fault(logdir=tmp_path / "file/run", **mlp)
+    assert "is a file" in user_error(logdir=tmp_path / "file", **mlp)
+    assert "Cannot write to --logdir" in user_error(logdir=tmp_path / "file/run", **mlp)
 
 
 @pytest.mark.usefixtures("no_model")
 def test_validation_data_must_fit_the_training_classes(mlp, tmp_path):
     shard = write_shard(tmp_path / "shard", [numbered_record(0, 0), numbered_record(1, -1)])
-    assert f"{shard}, record 1 (id '1') has the label -1" in fault(
+    assert f"{shard}, record 1 (id '1') has the label -1" in user_error(
         logdir=tmp_path / "a", validation_file_pattern=shard, **mlp
     )
     (tmp_path / "labels.txt").write_text("grene\nred\n")
-    assert "'grene'. Did you mean green?" in fault(logdir=tmp_path / "a", validation_file_pattern=shard, **mlp)
+    assert "'grene'. Did you mean green?" in user_error(logdir=tmp_path / "a", validation_file_pattern=shard, **mlp)
 
 
 @pytest.mark.parametrize(
@@ -64,4 +64,4 @@ def test_validation_data_must_fit_the_training_classes(mlp, tmp_path):
     ],
 )
 def test_unknown_models_are_refused(mlp, tmp_path, options, words):
-    assert words in fault(logdir=tmp_path, **mlp | options)
+    assert words in user_error(logdir=tmp_path, **mlp | options)

@@ -8,9 +8,9 @@ from PIL import Image
 
 from tests.harness import (
     evenstep,
-    fault,
     metrics,
     printed,
+    user_error,
 )
 from tests.samples import read_examples
 
@@ -31,5 +31,5 @@ def test_predict_agrees_with_validation_and_continues_past_bad_files(delg_run, p
         json.loads(result.out)["label"] == rows[str(photos / "red/0.jpg")]["label"]
         and "a.jpg: not a JPEG" in result.err
     )
-    assert "only of 3, 6, 9" in fault("predict", logdir=delg_run, images=photos, checkpoint=4)
-    assert "no --ema_decay" in fault("predict", "--ema", logdir=delg_run, images=photos)
+    assert "only of 3, 6, 9" in user_error("predict", logdir=delg_run, images=photos, checkpoint=4)
+    assert "no --ema_decay" in user_error("predict", "--ema", logdir=delg_run, images=photos)

@@ -18,7 +18,7 @@ from evenstep.retrieval.matching import match
 from evenstep.settings.inference import ModelChoice
 from evenstep.workflows.model import open_model
 from evenstep.workflows.search.describing import Describer, one_photo_at_a_time
-from tests.harness import ROOT, evenstep, fault, needs, quick_run
+from tests.harness import ROOT, evenstep, needs, quick_run, user_error
 
 OPENCV_PHOTOS = Path("/usr/share/doc/opencv-doc/examples/data")
 RESNET18 = "hf:timm/resnet18.a1_in1k"
@@ -47,8 +47,8 @@ def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, p
 
     shutil.copy(photos / "blue/0.jpg", folder / "3.jpg")
     assert "21 photos, 1 added" in evenstep("index", logdir=delg_run, **flags).out
-    assert "do not compare" in fault("index", logdir=delg_run, checkpoint=3, **flags)
-    assert "other files" in fault("index", logdir=delg_run, images=folder, index_path=folder)
+    assert "do not compare" in user_error("index", logdir=delg_run, checkpoint=3, **flags)
+    assert "other files" in user_error("index", logdir=delg_run, images=folder, index_path=folder)
 
     [answer] = answers(
         index_path=shutil.move(tmp_path / "index", tmp_path / "moved"), images=photos / "blue/0.jpg", top_k=99

@@ -11,7 +11,7 @@ from evenstep.trainer.step.state import create_state
 from evenstep.trainer.step.steps import Steps
 from evenstep.workflows.evaluation import scored_feeds
 from evenstep.workflows.plan import plan_run
-from tests.harness import arguments, dry_run, fault, metrics, quick_run
+from tests.harness import arguments, dry_run, metrics, quick_run, user_error
 from tests.shortcuts import shared_preprocessing, unoptimised_graphs
 
 ADAM_WITH_WARMUP = {"optimizer": "adamw", "warmup_steps": 2}
@@ -50,18 +50,18 @@ def test_a_tpu_vm_is_set_up_in_order_and_trains(stand_in, mlp, tmp_path):
 
 
 def test_a_pod_is_connected_first_and_needs_a_bucket(stand_in, mlp, tmp_path):
-    assert "gs://" in fault(logdir=tmp_path, strategy="tpu", tpu="pod", **mlp)
+    assert "gs://" in user_error(logdir=tmp_path, strategy="tpu", tpu="pod", **mlp)
     assert stand_in == ["resolver", *((call, "resolver of pod") for call in ("connect", "initialise", "strategy"))]
 
 
 def test_there_is_no_falling_back_to_the_cpu(stand_in, mlp, tmp_path, monkeypatch):
-    assert "bfloat16" in fault(logdir=tmp_path / "run", strategy="tpu", precision="mixed_float16", **mlp)
+    assert "bfloat16" in user_error(logdir=tmp_path / "run", strategy="tpu", precision="mixed_float16", **mlp)
 
     def no_tpu(_):
         raise tf.errors.NotFoundError(None, None, "TPUs not found in the cluster.")
 
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", no_tpu)
-    message = fault(logdir=tmp_path / "run", strategy="tpu", **mlp)
+    message = user_error(logdir=tmp_path / "run", strategy="tpu", **mlp)
     assert "TPUs not found" in message and "tensorflow-tpu" in message and not (tmp_path / "run").exists()
 
 

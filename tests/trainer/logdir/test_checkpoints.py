@@ -9,7 +9,7 @@ import tensorflow as tf
 from evenstep.base.errors import UserError
 from evenstep.base.files import checkpoint_files, storage
 from evenstep.trainer.logdir import best, checkpoints
-from tests.harness import fault, printed, snapshot
+from tests.harness import printed, snapshot, user_error
 from tests.parts import settings_for, state_for
 from tests.samples import write_files
 
@@ -51,7 +51,7 @@ def test_saving_leaves_files_with_similar_names_alone(state, tmp_path):
 @pytest.mark.parametrize("name", ["best/ckpt-7.json", "bad_records.jsonl", "delf_weights.data-00000-of-00001"])
 def test_a_folder_with_a_strangers_file_of_one_of_our_names_is_refused(mlp, tmp_path, name):
     mine = write_files(tmp_path, name)
-    assert name in fault(logdir=tmp_path, **mlp) and snapshot(tmp_path) == mine
+    assert name in user_error(logdir=tmp_path, **mlp) and snapshot(tmp_path) == mine
 
 
 @pytest.mark.parametrize("removed", [["delf_tf2-ckpt"], ["delf_tf2-ckpt", "delf_weights*"], ["delf_tf2-ckpt/*"]])
@@ -60,7 +60,7 @@ def test_a_run_whose_checkpoints_were_removed_never_starts_again(released, remov
     for path in [path for pattern in removed for path in run.glob(pattern)]:
         storage.remove(str(path))
     before = snapshot(run)
-    assert all("earlier training" in fault(logdir=run, **flags) for flags in ({}, mlp)) and snapshot(run) == before
+    assert all("earlier training" in user_error(logdir=run, **flags) for flags in ({}, mlp)) and snapshot(run) == before
     which = "newest" if list(run.glob("delf_weights*")) else "best"
     assert len(printed("predict", logdir=run, checkpoint=which, images=released / "photos/red")) == 8
 

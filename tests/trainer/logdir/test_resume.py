@@ -19,12 +19,12 @@ from tests.harness import (
     dry_run,
     evenstep,
     event_steps,
-    fault,
     finish,
     launch,
     metrics,
     quick_run,
     snapshot,
+    user_error,
 )
 
 
@@ -120,7 +120,7 @@ def test_with_every_checkpoint_damaged_nothing_is_overwritten(partial):
     for path in partial.glob("delf_tf2-ckpt/*.index"):
         path.write_bytes(b"")
     before = snapshot(partial)
-    assert "Every checkpoint is damaged" in fault(logdir=partial)
+    assert "Every checkpoint is damaged" in user_error(logdir=partial)
     assert snapshot(partial) == before
 
 
@@ -147,18 +147,18 @@ def test_a_finished_run_says_so_and_can_be_extended(whole, validated, tmp_path):
 )
 def test_what_defines_a_run_cannot_change(partial, change, words):
     before = snapshot(partial)
-    message = fault(logdir=partial, **change)
+    message = user_error(logdir=partial, **change)
     assert words in message and "--init_from" in message
     assert snapshot(partial) == before
 
 
 def test_other_data_or_classes_are_refused(partial, records, tmp_path):
-    message = fault(logdir=partial, train_file_pattern=records / "validation-*")
+    message = user_error(logdir=partial, train_file_pattern=records / "validation-*")
     assert "41 records" in message and "13 records" in message and "--init_from" in message
     renamed = shutil.copytree(records, tmp_path / "data")
     (renamed / "labels.txt").write_text("red\ngreen\nblue\n")
     patterns = {"train_file_pattern": renamed / "train-*", "validation_file_pattern": ""}
-    assert "Class 0 is 'blue' in the run" in fault(logdir=partial, **patterns)
+    assert "Class 0 is 'blue' in the run" in user_error(logdir=partial, **patterns)
 
 
 def test_a_shipped_recipe_that_a_new_release_changed_leaves_an_older_run_as_it_was(mlp, tmp_path, monkeypatch):
@@ -196,7 +196,7 @@ def test_a_run_that_never_saved_binds_nothing(mlp, tmp_path, monkeypatch):
 def test_another_trainers_logdir_is_left_untouched(partial, mlp):
     (partial / "config.json").unlink()
     before = snapshot(partial)
-    assert "--init_from" in fault(logdir=partial, **mlp)
+    assert "--init_from" in user_error(logdir=partial, **mlp)
     assert snapshot(partial) == before and not (partial / ".lock").exists()
 
 
@@ -211,12 +211,12 @@ def test_another_trainers_logdir_is_left_untouched(partial, mlp):
 )
 def test_an_unusable_config_is_explained(partial, edit, words):
     (partial / "config.json").write_text(edit(config(partial)))
-    assert words in fault(logdir=partial)
+    assert words in user_error(logdir=partial)
 
 
 def test_a_second_process_is_refused(partial):
     with locking.locked(str(partial)):
-        assert "in use by another evenstep (process" in fault(logdir=partial)
+        assert "in use by another evenstep (process" in user_error(logdir=partial)
 
 
 def signal_before(monkeypatch, owner, call_number, signal_number):
@@ -250,7 +250,7 @@ def test_a_full_disk_is_explained_and_costs_no_checkpoint(partial, whole):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # The weights fit; a checkpoint does not.
     try:
-        message = fault(logdir=partial)
+        message = user_error(logdir=partial)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Cannot save step 6" in message and "full disk" in message

@@ -13,12 +13,12 @@ from tests.harness import (
     assert_close,
     assert_identical_runs,
     checkpoint,
-    fault,
     metrics,
     planned,
     quick_run,
     tensors,
     training_batches,
+    user_error,
 )
 from tests.parts import CPU
 
@@ -87,9 +87,9 @@ def test_the_step_schedule():
 
 
 def test_bad_patterns_are_refused_with_examples(mlp, tmp_path):
-    assert "backbone/dense" in fault(logdir=tmp_path / "run", freeze="stem", **mlp)
-    assert "no weight to train" in fault(logdir=tmp_path / "run", freeze=".", **mlp)
-    assert "no regular expression" in fault(logdir=tmp_path / "run", weight_decay_mask="*kernel", **mlp)
+    assert "backbone/dense" in user_error(logdir=tmp_path / "run", freeze="stem", **mlp)
+    assert "no weight to train" in user_error(logdir=tmp_path / "run", freeze=".", **mlp)
+    assert "no regular expression" in user_error(logdir=tmp_path / "run", weight_decay_mask="*kernel", **mlp)
     assert not (tmp_path / "run").exists()
 
 
