@@ -82,7 +82,7 @@ def quick_run(*words, **flags):
 
 
 def dry_run(*words, **flags):
-    """The real plan, loop, validation and logdir around a stand-in step, for tests that need no trained weights."""
+    """The real plan, loop, validation and logdir around a stand-in step, for a classifier that need not learn."""
     with shortcuts.replayed_input(), shortcuts.unoptimised_graphs(), shortcuts.stand_in_steps():
         return evenstep(*words, **flags)
 

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,8 +17,11 @@ DELF = resolved(TrainSettings(image_size=16))
 RAMPS = np.stack([*np.meshgrid(np.arange(240), np.arange(240)), np.zeros((240, 240))], axis=-1).astype(np.uint8)
 
 
+traced_once = functools.cache(Preprocessing)
+
+
 def apply(text, content, count=1, size=16, on_device=False):
-    preprocessing, seeds = Preprocessing(text, "pp_train", size, on_device), randomness.seeds_at(0, tf.range(count))
+    preprocessing, seeds = traced_once(text, "pp_train", size, on_device), randomness.seeds_at(0, tf.range(count))
     on_host = tf.function(preprocessing, autograph=False)
     return preprocessing.preprocess_on_device(
         tf.stack([on_host(tf.constant(content), seed) for seed in seeds]), seeds
@@ -158,7 +163,7 @@ def test_big_visions_crop_draws_its_height_uniformly():
 @pytest.mark.parametrize("on_device", [False, True])
 def test_bytes_cross_to_the_device_and_the_place_changes_nothing(on_device):
     text = "decode|flip_ud|inception_crop(16)|randaug(2, 2)|rotate(20)|vgg_value_range|random_erasing(0.9)"
-    preprocessing, content = Preprocessing(text, "pp_train", 16, on_device), encoded(RAMPS)
+    preprocessing, content = traced_once(text, "pp_train", 16, on_device), encoded(RAMPS)
     sent = preprocessing(tf.constant(content), randomness.seeds_at(0, 0))
     assert sent.dtype == tf.uint8 and preprocessing.blank().dtype == tf.uint8
     assert np.array_equal(sent, apply("decode|flip_ud|inception_crop(16)", content)[0]) == on_device

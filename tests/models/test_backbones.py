@@ -50,8 +50,7 @@ def test_each_family_builds_steps_saves_and_restores(name, tmp_path):
 @pytest.mark.parametrize("name", [name for name in BACKBONES if "efficientnet" not in name and name not in STEPPED])
 def test_every_other_backbone_gives_the_local_features_that_it_declares(name):
     backbone = find_backbone(settings_for(backbone=name, backbone_options="depth=1" * name.startswith("vit")))
-    with tf.Graph().as_default():  # Shapes need neither initial weights nor arithmetic.
-        maps = backbone.run(backbone.make(), tf.zeros([2, 32, 32, 3]), False, None)
+    maps = backbone.run(backbone.make(), IMAGES, False, None)
     examples, height, width, channels = maps[LOCAL_FEATURES].shape
     assert (examples, height, width) == (2, 2, 2) and backbone.local_channels in (0, channels)
 

@@ -151,7 +151,7 @@ def test_a_run_starts_from_another_and_keeps_the_heads_that_fit(delg_run, record
 
     evenstep("build", source=write_photos(tmp_path / "in", dict.fromkeys("xyz", 2)), output_directory=tmp_path / "data")
     flags |= {"train_file_pattern": tmp_path / "data/train-*", "init_from": delg_run / "delf_tf2-ckpt/ckpt-3"}
-    result = dry_run(logdir=tmp_path / "other", image_size=40, **flags)
+    result = quick_run(logdir=tmp_path / "other", image_size=40, **flags)
     assert "new: attn_classification, cosine_weights\n" in result.err
     assert "resize(40)" in config(tmp_path / "other")["pp_eval"]
 
