@@ -22,7 +22,7 @@ claim_devices(4)  # Once TensorFlow runs, no devices can be added.
 from tests.harness import evenstep, forget_plugins, unpack_release  # noqa: E402
 from tests.samples import write_hub_models, write_photos  # noqa: E402
 
-SLOWEST_FILES = ("test_workers", "test_equal_steps", "test_training", "test_resume")
+SLOWEST_FILES = ("test_workers", "test_equal_steps", "test_resume", "test_api", "test_bad_records", "test_diagnose")
 
 
 def pytest_collection_modifyitems(items):

@@ -216,3 +216,8 @@ def assert_equal_steps(logdir, reference, step=3):
         assert row.keys() == expected.keys()
         for tag in row.keys() - {"replicas", *TIMINGS}:
             np.testing.assert_allclose(row[tag], expected[tag], rtol=1e-3, atol=2e-4, err_msg=tag)
+
+
+def slow_cases(cases, is_slow):
+    """For `parametrize`, when some cases repeat the others on a model that takes far longer to trace or compile."""
+    return [pytest.param(case, marks=[pytest.mark.slow] if is_slow(case) else []) for case in cases]

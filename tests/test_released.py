@@ -11,7 +11,7 @@ import tensorflow as tf
 import evenstep_api
 from evenstep import flags
 from evenstep.datasets.records import shard_index, tfrecord
-from tests.harness import TIMINGS, evenstep, metrics, opened, printed, quick_run
+from tests.harness import TIMINGS, evenstep, metrics, opened, printed, quick_run, slow_cases
 
 RUNS = ("delg", "classifier", "plugin")
 
@@ -39,7 +39,7 @@ def test_every_name_of_the_api_keeps_its_arguments(outputs):
             assert list(inspect.signature(getattr(evenstep_api, name)).parameters)[: len(arguments)] == arguments
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", slow_cases(RUNS, lambda run: run != "classifier"))
 def test_a_run_is_scored_exported_and_resumed_as_its_release_would(released, outputs, run, monkeypatch):
     monkeypatch.chdir(released)
     expected = outputs[run]

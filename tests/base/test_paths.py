@@ -42,6 +42,7 @@ def test_photos_are_found_below_odd_folders(photos, tmp_path):
     assert len(find_photos([f"{folder}/**/1.jpg"])) == 3
 
 
+@pytest.mark.slow
 def test_every_command_works_in_an_odd_folder(tmp_path):
     root = unpack_release("0.2.0", tmp_path / ODD)
     evenstep("build", source=root / "photos", output_directory=root / "new", split="more")

@@ -117,6 +117,7 @@ def test_slices_hold_the_examples_that_tfds_gives(data_dir, split):
     assert file_names(data.train) == sorted(example["file_name"].numpy() for example in expected)
 
 
+@pytest.mark.slow
 def test_a_recipe_trains_with_class_names_and_all_its_sets_and_resumes(data_dir, recipe, model, tmp_path):
     quick_run(logdir=tmp_path / "whole", recipe=recipe, data_dir=data_dir, **model)
     row = metrics(tmp_path / "whole")[-1]

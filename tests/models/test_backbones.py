@@ -11,7 +11,7 @@ from evenstep.models.tasks.registry import build_task
 from evenstep.trainer.logdir.checkpoints import Checkpoints
 from evenstep.trainer.step.accumulation import Accumulator
 from evenstep.trainer.step.update import Update
-from tests.harness import tensors
+from tests.harness import slow_cases, tensors
 from tests.numpy_vit import numpy_vit
 from tests.parts import BATCH, CPU, IMAGES, PlainFeed, settings_for, state_for
 
@@ -25,9 +25,14 @@ STEPPED = (
     "garden:mobilenet_v3_small",
     "garden:efficientnet_b0",
 )
+OTHERS = [name for name in BACKBONES if "efficientnet" not in name and name not in STEPPED]
 
 
-@pytest.mark.parametrize("name", STEPPED)
+def is_large(name):
+    return name.startswith("garden:") or name in ("resnet101", "resnet152")
+
+
+@pytest.mark.parametrize("name", slow_cases(STEPPED, is_large))
 def test_each_family_builds_steps_saves_and_restores(name, tmp_path):
     for task in ("delf", "classify"):
         settings = settings_for(backbone=name, task=task, delg_global_features=True)
@@ -47,7 +52,7 @@ def test_each_family_builds_steps_saves_and_restores(name, tmp_path):
         np.testing.assert_array_equal(state.task.probabilities(IMAGES), after)
 
 
-@pytest.mark.parametrize("name", [name for name in BACKBONES if "efficientnet" not in name and name not in STEPPED])
+@pytest.mark.parametrize("name", slow_cases(OTHERS, is_large))
 def test_every_other_backbone_gives_the_local_features_that_it_declares(name):
     backbone = find_backbone(settings_for(backbone=name, backbone_options="depth=1" * name.startswith("vit")))
     maps = backbone.run(backbone.make(), IMAGES, False, None)

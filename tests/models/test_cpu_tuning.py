@@ -68,6 +68,7 @@ def test_a_tuned_step_has_the_gradients_of_a_plain_one(options, mark):
     assert tf.norm(gradients[False] - gradients[True]) < 1e-3 * tf.norm(gradients[True])
 
 
+@pytest.mark.slow
 def test_a_tuned_run_resumes_exactly(mlp, tmp_path):
     flags = mlp | {"backbone": "convnet", "image_size": 32, "max_iters": 3}
     quick_run(logdir=tmp_path / "calm", **flags)

@@ -37,6 +37,7 @@ from tests.harness import (
     needs_shared_data,
     printed,
     quick_run,
+    slow_cases,
     tensors,
     user_error,
 )
@@ -89,6 +90,7 @@ def local_resnet(hub_models, tmp_path):
     return shutil.copytree(hub_models / RESNET18.removeprefix(hub.PREFIX), tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, records, tmp_path):
     flags = {"recipe": "finetune", "init_from": local_resnet, "train_file_pattern": records / "train-*"}
     flags |= {"logdir": tmp_path / "run", "image_size": 32, "batch_size": 4, "max_iters": 3, "freeze": "backbone"}
@@ -193,6 +195,7 @@ def test_todays_keras_file_gives_kerass_outputs(keras_resnet):
     np.testing.assert_allclose(model.task.features(normalised(model, PIXELS)), expected, atol=1e-4 * expected.max())
 
 
+@pytest.mark.slow
 def test_the_old_keras_naming_gives_the_same_weights_in_delfs_network(keras_resnet, records, tmp_path):
     def old_name(name):
         if match := re.fullmatch(r"conv(\d)_block(\d)_(\d)_(conv|bn)", name):
@@ -244,7 +247,7 @@ def as_big_vision(weights, is_original):
     return arrays
 
 
-@pytest.mark.parametrize("form", ["original", "looped", "scanned"])
+@pytest.mark.parametrize("form", slow_cases(["original", "looped", "scanned"], lambda form: form == "original"))
 def test_big_visions_files(form, mlp, tmp_path):
     options = "pool=token,token_position=true" if form == "original" else "positions=sincos2d,pre_logits=true"
     settings = TrainSettings(task="classify", backbone="vit_mu16", image_size=64, num_classes=5)

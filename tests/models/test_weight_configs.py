@@ -229,6 +229,7 @@ def test_big_visions_input_is_assumed_and_not_required(tmp_path, has_positions):
     assert ("image_size" in weights.assumed) != has_positions
 
 
+@pytest.mark.slow
 def test_a_new_mobilenet_ends_in_a_map_and_a_stored_one_as_before():
     def last_map(**options):
         layer, images = garden.garden("mobilenet_v3_small", **options).make(), tf.ones([1, 64, 64, 3])

@@ -9,7 +9,7 @@ import pytest
 from evenstep import flags
 from evenstep.models.tasks.registry import build_task
 from evenstep.trainer.step.optimizers import Schedule
-from tests.harness import ROOT, checkpoint, evenstep, metrics, quick_run, resolved
+from tests.harness import ROOT, checkpoint, evenstep, metrics, quick_run, resolved, slow_cases
 
 RECIPES = sorted(path.stem for path in (ROOT / "recipes").glob("*.flags"))
 # Two images of 32 pixels, and of the deepest networks only what their options share with a shallow one.
@@ -18,6 +18,8 @@ SHALLOW = {
     "vit_b16_i1k": {"backbone_options": "depth=1"},
     **{name: {"backbone": "resnet18"} for name in ("resnet50_i1k", "delf_gld", "delg_gld")},
 }
+STEPPED = [name for name in RECIPES if name not in ("demo", "vit_s16_i1k", "finetune")]
+ON_RESNETS = ("resnet50_i1k", "delf_gld", "delg_gld", "finetune_delg")
 BLOCK_PARAMETERS = 4 * 384 + 4 * (384 * 384 + 384) + 2 * 384 * 1536 + 1536 + 384
 
 
@@ -45,7 +47,7 @@ def test_each_states_its_published_score_or_that_there_is_none(name):
     assert ("\n# Reproduced here: " if statement.startswith("Published") else "docs/results.md has ours") in text
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name not in ("demo", "vit_s16_i1k", "finetune")])
+@pytest.mark.parametrize("name", slow_cases(STEPPED, ON_RESNETS.__contains__))
 @pytest.mark.usefixtures("stand_in_hub")
 def test_each_takes_real_steps(name, records, tmp_path):
     options = SMALL | SHALLOW.get(name, {}) | {"num_classes": 3, "image_size": 28 if "mnist" in name else 32}
@@ -73,6 +75,7 @@ def test_vit_s16_has_big_visions_parameter_count():
     assert task.count_params() == 22_122_472
 
 
+@pytest.mark.slow
 def test_vit_s16_starts_as_big_vision_does(records, tmp_path):
     options = SMALL | {"max_iters": 20_000, "warmup_steps": 2, "stop_at": 3, "save_interval": 1, "num_classes": 1000}
     options["backbone_options"] = "depth=1"

@@ -49,6 +49,7 @@ def test_masking_shifts_nothing(tmp_path, block):
     assert all(np.array_equal(masked[key][valid], clean[key][valid]) for key in clean)
 
 
+@pytest.mark.slow
 def test_bad_records_are_counted_once_logged_and_resumed_exactly(mlp, tmp_path):
     shard = shard_with(tmp_path / "shard", {4: CUT_SHORT, 9: b"text", 17: CUT_SHORT})
     flags = mlp | {

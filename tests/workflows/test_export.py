@@ -83,6 +83,7 @@ def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, model, 
     )
 
 
+@pytest.mark.slow
 def test_a_classifier_runs_in_plain_tensorflow_and_in_tflite(delg_run, photos, tmp_path):
     for name in ("saved", "model.tflite"):
         evenstep("export", logdir=delg_run, export_path=tmp_path / name, export_kind="classifier")

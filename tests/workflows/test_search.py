@@ -58,6 +58,7 @@ def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, p
     assert scores[0] == pytest.approx(1, abs=1e-5) and list(scores) == sorted(scores, reverse=True)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("stand_in_hub")
 def test_the_tutorial_ends_in_a_page_where_names_stay_text(photos, tmp_path, monkeypatch):
     shutil.copytree(photos, tmp_path / "photos")

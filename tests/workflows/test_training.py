@@ -65,6 +65,7 @@ def test_debug_runs_eagerly_validates_and_takes_the_same_steps(mlp, records, tmp
     assert debug["validation/examples"] == 4 and debug["loss/total"] == pytest.approx(graph["loss/total"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_plain_delf_trains_without_an_autoencoder(delg, tmp_path):
     options = {"delg_global_features": False, "use_autoencoder": False, "use_augmentation": False, "clip_norm": 10}
     result = quick_run(logdir=tmp_path, **delg | options | {"micro_batch_size": None, "eval_interval": 9})

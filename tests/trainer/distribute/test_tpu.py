@@ -73,12 +73,20 @@ def operations(function):
 @pytest.mark.parametrize(
     "options",
     [
-        {"precision": "mixed_bfloat16", "mixup_alpha": 1, "cutmix_alpha": 1},
-        {"delg_global_features": False, "micro_batch_size": None},
-        {"task": "classify", "backbone": "convnet", "image_size": 8, "dropout_rate": 0.1} | ADAM_WITH_WARMUP,
-        {"backbone": "vit_mu8", "backbone_options": "dropout=0.1", "optimizer": "lamb", "ema_decay": 0.9},
+        pytest.param(
+            {"precision": "mixed_bfloat16", "mixup_alpha": 1, "cutmix_alpha": 1}, id="delg", marks=pytest.mark.slow
+        ),
+        pytest.param({"delg_global_features": False, "micro_batch_size": None}, id="delf", marks=pytest.mark.slow),
+        pytest.param(
+            {"task": "classify", "backbone": "convnet", "image_size": 8, "dropout_rate": 0.1} | ADAM_WITH_WARMUP,
+            id="classify",
+        ),
+        pytest.param(
+            {"backbone": "vit_mu8", "backbone_options": "dropout=0.1", "optimizer": "lamb", "ema_decay": 0.9},
+            id="vit",
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["delg", "delf", "classify", "vit"],
 )
 @shared_preprocessing()
 @unoptimised_graphs()

@@ -24,6 +24,7 @@ def test_layers_compute_in_16_bits_but_heads_and_losses_do_not(name):
     assert {each.dtype for each in (*outputs[1:], *values.values(), *task.weights)} == {tf.float32}
 
 
+@pytest.mark.slow
 def test_bfloat16_delg_follows_float32(delg, delg_run, tmp_path):
     quick_run(logdir=tmp_path, precision="mixed_bfloat16", num_devices=2, stop_at=3, **delg)
     for row, expected in zip(metrics(tmp_path), metrics(delg_run)[:3], strict=True):
