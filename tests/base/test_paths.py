@@ -9,7 +9,7 @@ import tensorflow as tf
 from evenstep.base.files import checkpoint_files, storage
 from evenstep.base.files.paths import split_list
 from evenstep.datasets.images.photos import find_photos
-from tests.harness import evenstep, fault, opened, printed, unpack_release
+from tests.harness import dry_run, evenstep, opened, printed, unpack_release, user_error
 
 ODD = r"a [1], b* c? d\e"
 
@@ -42,11 +42,12 @@ def test_photos_are_found_below_odd_folders(photos, tmp_path):
     assert len(find_photos([f"{folder}/**/1.jpg"])) == 3
 
 
+@pytest.mark.slow
 def test_every_command_works_in_an_odd_folder(tmp_path):
     root = unpack_release("0.2.0", tmp_path / ODD)
     evenstep("build", source=root / "photos", output_directory=root / "new", split="more")
     data = {"train_file_pattern": root / "records/train-*", "extra_validation": f"more={root}/new/more-*"}
-    assert "resuming from step 3" in evenstep(logdir=root / "classifier", **data).err
+    assert "resuming from step 3" in dry_run(logdir=root / "classifier", **data).err
     assert printed("eval", logdir=root / "classifier", checkpoint="best")[0]["more/examples"] == 24
     assert len(printed("predict", init_from=root / "classifier/delf_weights", images=root / "photos/*/0.jpg")) == 3
     assert len(printed("search", index_path=root / "index", images=root / "photos/red/0.jpg")) == 1
@@ -66,7 +67,7 @@ def test_a_checkpoint_is_read_wherever_it_lies(folder, released, monkeypatch):
 
 def test_names_that_are_not_utf8_are_read_or_refused(mlp, records, tmp_path):
     odd = tmp_path / os.fsdecode(b"caf\xe9")
-    assert "is not UTF-8" in fault(logdir=odd, **mlp) and not odd.exists()
+    assert "is not UTF-8" in user_error(logdir=odd, **mlp) and not odd.exists()
     assert len(opened(shutil.copytree(records, odd) / "train-*")) == 41
 
 

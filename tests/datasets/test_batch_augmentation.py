@@ -13,7 +13,7 @@ from evenstep.datasets.preprocessing.chain import Preprocessing
 from evenstep.datasets.preprocessing.mixing import Mixing
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.train import TrainSettings
-from tests.harness import assert_equal_steps, assert_identical_runs, config, evenstep, fault, opened
+from tests.harness import assert_equal_steps, assert_identical_runs, config, evenstep, opened, user_error
 from tests.samples import numbered_record, write_shard
 
 SEEDS = randomness.seeds_at(0, tf.range(600))
@@ -51,7 +51,7 @@ def test_a_masked_record_is_nobodys_partner():
 
 def test_arcface_gives_each_class_of_a_mixed_image_its_own_margin():
     options = {"backbone": "resnet_tiny", "delg_embedding_layer_dim": 8, "delg_arcface_margin": 0.5}
-    task = build_task((TrainSettings(delg_global_features=True, num_classes=5, image_size=32, **options)), 3)
+    task = build_task(TrainSettings(delg_global_features=True, num_classes=5, image_size=32, **options), 3)
     images, classes = tf.random.stateless_normal([2, 32, 32, 3], [1, 2]), tf.constant([[0, 3], [4, 1]])
 
     def loss(targets):
@@ -98,10 +98,11 @@ def test_one_share_a_step_on_request(feed_of):
 
 
 def test_batches_that_cannot_hold_the_copies_or_a_partner_are_refused(mlp, tmp_path):
-    assert "such as 9" in fault(logdir=tmp_path, augment_repeats=3, **mlp)
-    assert "--micro_batch_size" in fault(logdir=tmp_path, cutmix_alpha=1, micro_batch_size=1, **mlp)
+    assert "such as 9" in user_error(logdir=tmp_path, augment_repeats=3, **mlp)
+    assert "--micro_batch_size" in user_error(logdir=tmp_path, cutmix_alpha=1, micro_batch_size=1, **mlp)
 
 
+@pytest.mark.slow
 def test_a_fully_augmented_run_resumes_exactly_and_takes_equal_steps_anywhere(mlp, tmp_path):
     flags = mlp | {
         "pp_train": "decode|inception_crop(8)|flip_lr|randaug(1, 1)|color_jitter(0.3)|gridmask|value_range|cutout(3)",

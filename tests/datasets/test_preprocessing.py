@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +9,7 @@ from evenstep.base import randomness
 from evenstep.base.errors import UsageError
 from evenstep.datasets.preprocessing.chain import Preprocessing
 from evenstep.settings.train import TrainSettings
-from tests.harness import assert_identical_runs, evenstep, fault, resolved
+from tests.harness import assert_identical_runs, quick_run, resolved, slow_cases, user_error
 from tests.samples import encoded
 
 DELF = resolved(TrainSettings(image_size=16))
@@ -15,8 +17,11 @@ DELF = resolved(TrainSettings(image_size=16))
 RAMPS = np.stack([*np.meshgrid(np.arange(240), np.arange(240)), np.zeros((240, 240))], axis=-1).astype(np.uint8)
 
 
+traced_once = functools.cache(Preprocessing)
+
+
 def apply(text, content, count=1, size=16, on_device=False):
-    preprocessing, seeds = Preprocessing(text, "pp_train", size, on_device), randomness.seeds_at(0, tf.range(count))
+    preprocessing, seeds = traced_once(text, "pp_train", size, on_device), randomness.seeds_at(0, tf.range(count))
     on_host = tf.function(preprocessing, autograph=False)
     return preprocessing.preprocess_on_device(
         tf.stack([on_host(tf.constant(content), seed) for seed in seeds]), seeds
@@ -103,6 +108,7 @@ def test_the_message_points_at_the_op():
     assert str(caught.value).endswith("\n  decode| flop|resize(16)\n          ^^^^")
 
 
+@pytest.mark.slow
 def test_big_visions_strings_run_as_they_are():
     tail = '|value_range(-1, 1)|onehot(1000, key="label", key_result="labels")|keep("image", "labels")'
     photo = encoded(np.asarray(Image.fromarray(RAMPS).resize((500, 375))), "JPEG")
@@ -115,11 +121,11 @@ def test_big_visions_strings_run_as_they_are():
 
 def test_label_ops_change_nothing_but_must_agree_with_the_data(mlp, tmp_path):
     plain = "decode|resize(8)|value_range"
-    evenstep(logdir=tmp_path / "plain", pp_train=plain, **mlp)
-    evenstep(logdir=tmp_path / "full", pp_train=plain + '|onehot(3, key="label")|keep("image", "labels")', **mlp)
+    quick_run(logdir=tmp_path / "plain", pp_train=plain, **mlp)
+    quick_run(logdir=tmp_path / "full", pp_train=plain + '|onehot(3, key="label")|keep("image", "labels")', **mlp)
     assert_identical_runs(tmp_path / "full", tmp_path / "plain")
-    assert "the data has 3 classes" in fault(logdir=tmp_path / "a", pp_train=plain + "|onehot(1000)", **mlp)
-    assert "--label_key" in fault(logdir=tmp_path / "a", pp_eval=plain + "|onehot(3, key='coarse')", **mlp)
+    assert "the data has 3 classes" in user_error(logdir=tmp_path / "a", pp_train=plain + "|onehot(1000)", **mlp)
+    assert "--label_key" in user_error(logdir=tmp_path / "a", pp_eval=plain + "|onehot(3, key='coarse')", **mlp)
 
 
 @pytest.mark.parametrize(
@@ -155,10 +161,10 @@ def test_big_visions_crop_draws_its_height_uniformly():
     assert 0.3 < np.median(areas) < 0.38  # A uniform area would give 0.5.
 
 
-@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("on_device", slow_cases([False, True], bool))
 def test_bytes_cross_to_the_device_and_the_place_changes_nothing(on_device):
     text = "decode|flip_ud|inception_crop(16)|randaug(2, 2)|rotate(20)|vgg_value_range|random_erasing(0.9)"
-    preprocessing, content = Preprocessing(text, "pp_train", 16, on_device), encoded(RAMPS)
+    preprocessing, content = traced_once(text, "pp_train", 16, on_device), encoded(RAMPS)
     sent = preprocessing(tf.constant(content), randomness.seeds_at(0, 0))
     assert sent.dtype == tf.uint8 and preprocessing.blank().dtype == tf.uint8
     assert np.array_equal(sent, apply("decode|flip_ud|inception_crop(16)", content)[0]) == on_device

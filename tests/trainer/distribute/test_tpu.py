@@ -11,7 +11,10 @@ from evenstep.trainer.step.state import create_state
 from evenstep.trainer.step.steps import Steps
 from evenstep.workflows.evaluation import scored_feeds
 from evenstep.workflows.plan import plan_run
-from tests.harness import arguments, evenstep, fault, metrics
+from tests.harness import arguments, dry_run, metrics, quick_run, user_error
+from tests.shortcuts import shared_preprocessing, unoptimised_graphs
+
+ADAM_WITH_WARMUP = {"optimizer": "adamw", "warmup_steps": 2}
 
 
 @pytest.fixture
@@ -37,28 +40,28 @@ def stand_in(monkeypatch):
 
 
 def test_a_tpu_vm_is_set_up_in_order_and_trains(stand_in, mlp, tmp_path):
-    assert "2 TPU devices" in evenstep(logdir=tmp_path, strategy="tpu", tpu="local", stop_at=1, **mlp).err
+    assert "2 TPU devices" in quick_run(logdir=tmp_path, strategy="tpu", tpu="local", stop_at=1, **mlp).err
     assert stand_in == ["resolver", ("initialise", "resolver of local"), ("strategy", "resolver of local")]
     assert metrics(tmp_path)[0]["replicas"] == 2
 
     stand_in.clear()
-    evenstep(logdir=tmp_path, stop_at=2)
+    dry_run(logdir=tmp_path, stop_at=2)
     assert stand_in == []
 
 
 def test_a_pod_is_connected_first_and_needs_a_bucket(stand_in, mlp, tmp_path):
-    assert "gs://" in fault(logdir=tmp_path, strategy="tpu", tpu="pod", **mlp)
+    assert "gs://" in user_error(logdir=tmp_path, strategy="tpu", tpu="pod", **mlp)
     assert stand_in == ["resolver", *((call, "resolver of pod") for call in ("connect", "initialise", "strategy"))]
 
 
 def test_there_is_no_falling_back_to_the_cpu(stand_in, mlp, tmp_path, monkeypatch):
-    assert "bfloat16" in fault(logdir=tmp_path / "run", strategy="tpu", precision="mixed_float16", **mlp)
+    assert "bfloat16" in user_error(logdir=tmp_path / "run", strategy="tpu", precision="mixed_float16", **mlp)
 
     def no_tpu(_):
         raise tf.errors.NotFoundError(None, None, "TPUs not found in the cluster.")
 
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", no_tpu)
-    message = fault(logdir=tmp_path / "run", strategy="tpu", **mlp)
+    message = user_error(logdir=tmp_path / "run", strategy="tpu", **mlp)
     assert "TPUs not found" in message and "tensorflow-tpu" in message and not (tmp_path / "run").exists()
 
 
@@ -70,13 +73,23 @@ def operations(function):
 @pytest.mark.parametrize(
     "options",
     [
-        {"precision": "mixed_bfloat16", "mixup_alpha": 1, "cutmix_alpha": 1},
-        {"delg_global_features": False, "micro_batch_size": None},
-        {"task": "classify", "backbone": "convnet", "dropout_rate": 0.1, "optimizer": "adamw", "warmup_steps": 2},
-        {"backbone": "vit_mu8", "backbone_options": "dropout=0.1", "optimizer": "lamb", "ema_decay": 0.9},
+        pytest.param(
+            {"precision": "mixed_bfloat16", "mixup_alpha": 1, "cutmix_alpha": 1}, id="delg", marks=pytest.mark.slow
+        ),
+        pytest.param({"delg_global_features": False, "micro_batch_size": None}, id="delf", marks=pytest.mark.slow),
+        pytest.param(
+            {"task": "classify", "backbone": "convnet", "image_size": 8, "dropout_rate": 0.1} | ADAM_WITH_WARMUP,
+            id="classify",
+        ),
+        pytest.param(
+            {"backbone": "vit_mu8", "backbone_options": "dropout=0.1", "optimizer": "lamb", "ema_decay": 0.9},
+            id="vit",
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["delg", "delf", "classify", "vit"],
 )
+@shared_preprocessing()
+@unoptimised_graphs()
 def test_all_that_a_replica_does_compiles_with_xla_on_static_numbers(delg, tmp_path, options):
     cluster, host = Cluster(tf.distribute.get_strategy(), "TPU"), tf.distribute.InputContext()
     plan = plan_run(flags.parse("train", arguments(logdir=tmp_path, weight_decay=0.1, **delg | options)), cluster)
