@@ -37,6 +37,11 @@ def peer_answers(task: str, seconds: float) -> bool:
     return True
 
 
+def use_new_collective_keys() -> None:
+    """Each MirroredStrategy numbers its collectives alike, so a process's second run would clash with its first."""
+    tf.distribute.MirroredStrategy._collective_key_base += 1000
+
+
 def abort_collectives() -> None:
     """Makes those that are waiting, and all later ones, fail."""
     context.context().abort_collective_ops(tf.errors.UNAVAILABLE, "A worker has left.")

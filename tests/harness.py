@@ -214,7 +214,7 @@ def assert_equal_steps(logdir, reference, step=3):
     assert_close(checkpoint(logdir, step), checkpoint(reference, step), 2e-4)
     for row, expected in zip(metrics(logdir)[:step], metrics(reference)[:step], strict=True):
         assert row.keys() == expected.keys()
-        for tag in row.keys() - {"replicas", *TIMINGS}:
+        for tag in row.keys() - {"replicas", "state_digest", *TIMINGS}:
             np.testing.assert_allclose(row[tag], expected[tag], rtol=1e-3, atol=2e-4, err_msg=tag)
 
 

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+import time
 
 from evenstep.base.runtime import load_tensorflow
 from main import main
@@ -32,7 +33,22 @@ def die_within_next_large_write():
     resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
 
 
+def as_worker_with_two_gpus():
+    """They are logical CPUs, of which TensorFlow would use one. The replicas skip `merge_call`, as GPUs can."""
+    from evenstep.base.tf_internals import CollectiveAllReduceExtended as Extended
+    from evenstep.trainer.distribute import workers
+
+    claim = workers.claim_devices
+    workers.claim_devices = lambda _: (claim(2)[0], 1)
+    Extended._initialize_local_devices = lambda _, __, worker: (
+        tuple(f"{worker}/device:CPU:{n}" for n in (0, 1)),
+        "CPU",
+    )
+    Extended._use_merge_call = lambda _: False
+
+
 def arrange(mishap):
+    from evenstep.trainer.distribute.workers import WorkerCluster
     from evenstep.trainer.evaluation import Validator
     from evenstep.trainer.logdir.checkpoints import Checkpoints
     from evenstep.trainer.step.steps import Steps
@@ -43,7 +59,11 @@ def arrange(mishap):
         "killed_in_fifth_call": (Steps, "run", 5, send(signal.SIGKILL)),
         "frozen_in_second_call": (Steps, "run", 2, send(signal.SIGSTOP)),
         "terminated_in_first_validation": (Validator, "run", 1, send(signal.SIGTERM)),
+        "late_to_leave": (WorkerCluster, "leave", 1, lambda: time.sleep(5) or print(time.time())),
+        "killed_before_leaving": (WorkerCluster, "leave", 1, send(signal.SIGKILL)),
     }
+    if mishap == "given_two_gpus":
+        return as_worker_with_two_gpus()
     before_call(*points[mishap])
 
 

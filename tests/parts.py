@@ -23,5 +23,10 @@ def settings_for(**options):
     return TrainSettings(**values | options)
 
 
+def sums_of(accumulator, batch):
+    one = tf.constant(1.0)
+    return accumulator.summation.read(accumulator(batch, one, tf.constant(False)).totals, one)
+
+
 def state_for(settings):
     return create_state(tf.distribute.get_strategy(), lambda: build_task(settings, 3), settings)

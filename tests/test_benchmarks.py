@@ -23,6 +23,7 @@ for step in itertools.count():
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_contenders_run_only_in_their_own_turns(tmp_path):
     field = [Contender(name, [sys.executable, "-c", TICKER, tmp_path / "log", name]) for name in "ab"]
     timings = race(field, rounds=2)

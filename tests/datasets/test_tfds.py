@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -178,6 +179,7 @@ def test_prepare_says_which_files_to_put_where_and_does_what_it_can(recipe, manu
     assert "train (" not in evenstep("prepare", dataset="imagenet2012_real", data_dir=tmp_path).out
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="array_record has wheels only for Linux")
 def test_an_array_record_build_is_the_same_data(data_dir, tmp_path):
     tfds.builder("mnist", data_dir=tmp_path, file_format="array_record").download_and_prepare()
     theirs, usual = (opened(dataset="mnist", train_split="train[3:]", data_dir=each) for each in (tmp_path, data_dir))

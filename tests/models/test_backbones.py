@@ -13,7 +13,7 @@ from evenstep.trainer.step.accumulation import Accumulator
 from evenstep.trainer.step.update import Update
 from tests.harness import slow_cases, tensors
 from tests.numpy_vit import numpy_vit
-from tests.parts import BATCH, CPU, IMAGES, PlainFeed, settings_for, state_for
+from tests.parts import BATCH, CPU, IMAGES, PlainFeed, settings_for, state_for, sums_of
 
 # One of each family. The others differ from these only in numbers, and would take minutes.
 STEPPED = (
@@ -38,7 +38,7 @@ def test_each_family_builds_steps_saves_and_restores(name, tmp_path):
         settings = settings_for(backbone=name, task=task, delg_global_features=True)
         state = state_for(settings)
         before = state.task.probabilities(IMAGES)
-        sums = Accumulator(CPU, state, PlainFeed(), settings)(BATCH, tf.constant(1.0), tf.constant(False)).sums
+        sums = sums_of(Accumulator(CPU, state, PlainFeed(), settings), BATCH)
         assert Update(state, settings)(sums, tf.constant(1.0))[1]
         assert all(np.any(each) for key, each in zip(state.weights, sums.gradients, strict=True) if "kernel" in key)
         after = state.task.probabilities(IMAGES)

@@ -55,15 +55,16 @@ def test_a_tuned_step_has_the_gradients_of_a_plain_one(options, mark):
     settings = settings_for(batch_size=4, micro_batch_size=4, **options)
     state = state_for(settings)
     batch = {"images": noise(4, 32, 32, 3), "labels": tf.range(4) % 3, "seeds": tf.ones([4, 3], tf.int32)}
-    arguments, gradients = (batch, tf.constant(1.0), tf.constant(False)), {}
+    arguments, gradients = (None, batch, tf.constant(1.0), tf.constant(False)), {}
     for debug in (False, True):
         accumulate = Accumulator(CPU, state, PlainFeed(), dataclasses.replace(settings, debug=debug))
-        traced = accumulate._traced.get_concrete_function(*arguments)
+        traced = tf.function(accumulate._add_micro_batch, autograph=False).get_concrete_function(*arguments)
         in_model = [
             str(op.node_def) for op in traced.graph.get_operations() if "backbone" in op.name or "f" in op.node_def.attr
         ]
         assert any(mark in each for each in in_model) != debug
-        gradients[debug] = tf.concat([tf.reshape(each, [-1]) for each in traced(*arguments).sums.gradients], 0)
+        sums = accumulate.summation.read(traced(*arguments).totals, 1.0)
+        gradients[debug] = tf.concat([tf.reshape(each, [-1]) for each in sums.gradients], 0)
     # Rounding can tip a ReLU or a maximum, so single values may differ by more.
     assert tf.norm(gradients[False] - gradients[True]) < 1e-3 * tf.norm(gradients[True])
 

@@ -81,4 +81,15 @@ def test_an_unusable_gpu_is_pointed_out_with_the_remedy(mlp, tmp_path, monkeypat
     monkeypatch.setenv("PATH", str(tmp_path))
     assert devices.unused_gpu_advice() is None  # The tests hide GPUs on purpose.
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert "pip install 'tensorflow[and-cuda]==2.20" in dry_run(logdir=tmp_path / "run", stop_at=1, **mlp).err
+    monkeypatch.setattr(devices, "_tensorflow_complaint", lambda: "Cannot dlopen some GPU libraries")
+    said = dry_run(logdir=tmp_path / "run", stop_at=1, **mlp).err
+    assert "It says: Cannot dlopen" in said and "pip install 'tensorflow[and-cuda]==2.20" in said
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="needs a TensorFlow that looks for a driver")
+def test_a_driver_that_fails_is_reported_in_tensorflows_words(monkeypatch):
+    monkeypatch.setattr(devices, "_driver_lists_gpu", lambda: True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-2")  # Hides any real GPU, in a way that evenstep does not know.
+    advice = devices.unused_gpu_advice()
+    assert "failed call to cuInit" in advice and "upgrade the NVIDIA driver" in advice and "pip" not in advice

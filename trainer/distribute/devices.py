@@ -14,6 +14,7 @@ import tensorflow as tf
 from ...base.console import counted
 from ...base.errors import UsageError
 from ...base.runtime import computes_bfloat16
+from ...base.tf_internals import use_new_collective_keys
 from ...settings.train import TrainFlags
 from .cluster import Cluster
 
@@ -59,6 +60,7 @@ def one_machine(wanted: int) -> Cluster:
     device_type, count = claim_devices(wanted)
     reduction = tf.distribute.ReductionToOneDevice() if device_type == "CPU" else None
     devices = [f"/{device_type}:{number}" for number in range(count)]
+    use_new_collective_keys()
     return Cluster(tf.distribute.MirroredStrategy(devices, reduction), device_type)
 
 

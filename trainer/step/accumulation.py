@@ -69,10 +69,10 @@ class Accumulator:
         return result._replace(totals=self.summation.for_all_reduce(result.totals))
 
     def _unrolled(self, batch: Batch, count: int, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
-        parts = {key: tf.split(value, count) for key, value in batch.items()}
-        totals, rows, pictures = self.summation.zeros(), [], []
-        for number in range(count):
-            totals, values, images = self._add(totals, {key: parts[key][number] for key in parts}, loss_scale, reported)
+        totals, rows, pictures, size = self.summation.zeros(), [], [], self._settings.micro_batch_size
+        for start in range(0, count * size, size):
+            part = {key: value[start : start + size] for key, value in batch.items()}  # A GPU cannot split uint8.
+            totals, values, images = self._add(totals, part, loss_scale, reported)
             rows.append(values)
             pictures.append(images)
         return Result(totals, {tag: tf.concat([each[tag] for each in rows], 0) for tag in rows[0]}, pictures[0])

@@ -6,14 +6,27 @@ import os
 import shutil
 import signal
 import socket
+import time
 
 import numpy as np
 import pytest
 
 from evenstep.base.errors import UserError
+from evenstep.trainer.distribute import workers
 from evenstep.trainer.distribute.cluster import Cluster
 from evenstep.trainer.distribute.topology import find_topology
-from tests.harness import assert_equal_steps, assert_identical_runs, evenstep, finish, launch, metrics, quick_run
+from tests.harness import (
+    TIMINGS,
+    assert_close,
+    assert_equal_steps,
+    assert_identical_runs,
+    checkpoint,
+    evenstep,
+    finish,
+    launch,
+    metrics,
+    quick_run,
+)
 from tests.samples import dot, example, write_shard
 
 
@@ -111,6 +124,53 @@ def test_a_worker_that_never_arrives_is_named(mlp, tmp_path):
     results = finish(*(launch(flags, environment=by_tf_config()[index]) for index in range(2)), seconds=120)
     for result, missing in zip(results, ("worker 1 (", "worker 0 ("), strict=True):
         assert result.status == 1 and missing in result.err.partition("did not arrive within 1 s")[2]
+
+
+@pytest.mark.slow
+def test_no_worker_exits_before_all_have_reached_the_end(mlp, tmp_path):
+    chief, other = start_pair(mlp | {"logdir": tmp_path, "max_iters": 1}, (None, "late_to_leave"))
+    [first], exited, [second] = finish(chief), time.time(), finish(other)
+    assert (first.status, second.status) == (0, 0) and exited > float(second.out)
+
+
+@pytest.mark.slow
+def test_a_worker_lost_after_the_last_save_does_not_fail_the_run(mlp, tmp_path):
+    chief, other = finish(*start_pair(mlp | {"logdir": tmp_path, "max_iters": 1}, (None, "killed_before_leaving")))
+    assert (chief.status, other.status) == (0, -signal.SIGKILL), chief.err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_the_bits_survive_two_workers_of_two_devices_and_a_move_to_one_core(delg, records, tmp_path):
+    sets = {"query_file_pattern": records / "validation-*", "index_file_pattern": records / "train-*"}
+    flags = delg | sets | {"deterministic": True, "max_iters": 6, "optimizer": "adamw", "mixup_alpha": 0.5}
+    calm, moved = ({"logdir": tmp_path / name} for name in ("calm", "moved"))
+    results = finish(*start_pair(flags | moved | {"stop_at": 3}, ["given_two_gpus"] * 2), launch(flags | calm))
+    with on_one_core():
+        resumed = launch(moved)
+    assert [result.status for result in (*results, *finish(resumed))] == [0] * 4, results
+    rows, expected = metrics(moved["logdir"]), metrics(calm["logdir"])
+    assert [row["replicas"] for row in rows] == [4, 4, 4, 1, 1, 1] and {"map@100"} < {t.split("/")[-1] for t in rows[2]}
+    ignored = dict.fromkeys(["replicas", *TIMINGS])
+    assert [row | ignored for row in rows] == [row | ignored for row in expected]
+    assert_close(checkpoint(moved["logdir"], 6), checkpoint(calm["logdir"], 6), 0)
+
+
+@contextlib.contextmanager
+def on_one_core():
+    """For the processes that are started meanwhile."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.parametrize(("gpus", "implementation"), [(0, "AUTO"), (8, "NCCL")])
+def test_hosts_with_gpus_use_nccl(monkeypatch, gpus, implementation):
+    monkeypatch.setenv("TF_CONFIG", tf_config(["127.0.0.1:1", "127.0.0.1:2"], 0))
+    monkeypatch.setattr(workers, "disable_peer_checks", lambda: None)
+    monkeypatch.setattr("tensorflow.distribute.MultiWorkerMirroredStrategy", lambda _, options: options)
+    assert workers._start_server(find_topology(), gpus).implementation.name == implementation
 
 
 class WithPeer(Cluster):

@@ -33,7 +33,15 @@ def test_the_model_never_sees_more_than_a_micro_batch(mlp, records, tmp_path, mo
 def test_what_is_frozen_has_no_backward_pass_and_no_moving_statistics(freeze, layers):
     settings = settings_for(task="classify", backbone="convnet", freeze=freeze)
     state = state_for(settings)
-    traced = Accumulator(CPU, state, PlainFeed(), settings)._traced.get_concrete_function(BATCH, 1.0, False)
+    traced = Accumulator(CPU, state, PlainFeed(), settings)._add.get_concrete_function(None, BATCH, 1.0, False)
     backward = "\n".join(each.name for each in traced.graph.get_operations() if each.name.startswith("gradient_tape"))
     assert len(set(re.findall(r"/(conv\d)/", backward))) == layers
     assert len(state.statistics) == 2 * layers
+
+
+def test_a_scalar_that_is_only_logged_holds_for_every_example(monkeypatch):
+    usual = Classifier.training_values
+    monkeypatch.setattr(Classifier, "training_values", lambda *a: usual(*a) | {"temperature": tf.constant(0.5)})
+    settings = settings_for(task="classify", backbone="mlp")
+    result = Accumulator(CPU, state_for(settings), PlainFeed(), settings)(BATCH, tf.constant(1.0), tf.constant(False))
+    assert result.values["temperature"].numpy().tolist() == [0.5, 0.5]

@@ -20,7 +20,7 @@ from tests.harness import (
     training_batches,
     user_error,
 )
-from tests.parts import CPU
+from tests.parts import CPU, sums_of
 
 RATE, DECAY, SCALE = 0.1, 0.5, 0.25
 
@@ -32,7 +32,7 @@ def first_gradient(mlp):
     state, _ = plan.new_state(CPU)
     batch = {name: tf.constant(value[0]) for name, value in training_batches(1, **mlp).items()}
     accumulate = Accumulator(CPU, state, plan.training_feed(), plan.settings)
-    gradients = accumulate(batch, tf.constant(1.0), tf.constant(False)).sums.gradients
+    gradients = sums_of(accumulate, batch).gradients
     before = {name: weight.numpy() for name, weight in state.weights.items()}
     return before, {name: gradient.numpy() for name, gradient in zip(before, gradients, strict=True)}
 

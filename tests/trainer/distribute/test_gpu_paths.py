@@ -1,0 +1,154 @@
+"""The graphs that GPUs would get, traced on logical CPUs and checked against TensorFlow's kernel registries."""
+
+import collections
+import functools
+import itertools
+import types
+
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+from evenstep import flags
+from evenstep.base.runtime import borrowing_tensorflow
+from evenstep.trainer.distribute import devices, strategies
+from evenstep.trainer.distribute.buckets import sum_over_replicas
+from evenstep.trainer.distribute.cluster import Cluster
+from evenstep.trainer.step.steps import Steps
+from evenstep.trainer.step.sums import FloatSummation, IntegerSummation, Sums
+from evenstep.workflows.plan import plan_run
+from evenstep.workflows.training import make_validator
+from tests.harness import arguments, config, dry_run, slow_cases
+from tests.shortcuts import shared_preprocessing
+
+TASKS = {
+    "delg": {"optimizer": "adamw", "ema_decay": 0.9, "mixup_alpha": 1, "freeze": "l3a/", "lr_schedule": "step"},
+    "delf": {"delg_global_features": False, "optimizer": "lars", "micro_batch_size": None},
+    "classify": {"task": "classify", "backbone": "vit_mu8", "optimizer": "lamb", "dropout_rate": 0.1},
+}
+CALLS = {"PartitionedCall", "StatefulPartitionedCall", "While", "StatelessWhile"}
+BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase"}
+FREE = {"Const", "Identity", "IdentityN", "NoOp", "Placeholder", "Reshape"}  # They launch no kernel.
+
+pytestmark = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels to list")
+
+
+def traced_steps(replicas, **options):
+    """The training step and the validation step."""
+    cluster = Cluster(tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(replicas)]), "GPU")
+    with borrowing_tensorflow(), shared_preprocessing():
+        plan = plan_run(flags.parse("train", arguments(logdir="unused", weight_decay=0.1, **options)), cluster)
+        strategies.configure(cluster, plan.settings, True)
+        state, feed = plan.new_state(cluster)[0], plan.training_feed()
+        distribute = cluster.strategy.distribute_datasets_from_function
+        batch = distribute(lambda host: feed.batches(0, host)).element_spec
+        yield Steps(cluster, state, feed, plan.settings)._traced_step.get_concrete_function(
+            batch, tf.TensorSpec([], tf.bool)
+        )
+        validator = make_validator(plan, cluster, state, 8)
+        batch = distribute(validator._feeds[""].batches).element_spec
+        yield tf.function(validator._sum_batch, autograph=False).get_concrete_function(batch, "")
+
+
+def nodes_of(function):
+    """Each op that runs, and whether XLA compiles it."""
+    graph = function.graph.as_graph_def()
+    library = {each.signature.name: each for each in graph.library.function}
+
+    def walk(nodes, is_compiled):
+        for node in nodes:
+            yield node, is_compiled
+            called = [each.func.name for each in node.attr.values() if each.func.name]
+            for inner in (library[name] for name in called):
+                yield from walk(inner.node_def, is_compiled or inner.attr["_XlaMustCompile"].b)
+
+    return list(walk(graph.node, False))
+
+
+@functools.cache
+def registered(op):
+    return kernels.get_registered_kernels_for_op(op).kernel
+
+
+def has_kernel(node, is_compiled):
+    def allows(constraint):
+        given = node.attr[constraint.name]
+        return set(given.list.type or [given.type]) <= set(constraint.allowed_values.list.type)
+
+    places = ("XLA_GPU_JIT",) if is_compiled else ("GPU", "DEFAULT")
+    return any(each.device_type in places and all(map(allows, each.constraint)) for each in registered(node.op))
+
+
+def is_refused_under_determinism(node, is_compiled):
+    is_frozen_norm = node.op.startswith("FusedBatchNormGrad") and not node.attr["is_training"].b
+    return is_frozen_norm or (is_compiled and node.op.startswith("MaxPoolGrad"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def xla_kernels_registered():
+    tf.function(tf.negative, jit_compile=True)(1.0)
+
+
+CASES = list(itertools.product(TASKS, ("float32", "mixed_bfloat16", "mixed_float16"), ("xla", ""), ("exact", "")))
+
+
+@pytest.mark.parametrize(
+    "case", slow_cases(CASES, lambda case: case != ("delg", "mixed_float16", "xla", "exact")), ids="-".join
+)
+def test_every_op_has_a_gpu_kernel_and_nothing_branches(delg, case):
+    task, precision, xla, exact = case
+    options = delg | TASKS[task] | {"precision": precision, "jit_compile": bool(xla), "deterministic": bool(exact)}
+    for function in traced_steps(1, **options):
+        nodes = [(node, is_compiled) for node, is_compiled in nodes_of(function) if node.op not in CALLS]
+        assert any(is_compiled for _, is_compiled in nodes) or not xla
+        assert not {(node.op, str(node.attr["T"])) for node, is_compiled in nodes if not has_kernel(node, is_compiled)}
+        assert not [node.name for node, _ in nodes if node.op in BRANCHES]
+        assert not [
+            node.name for node, is_compiled in nodes if exact and is_refused_under_determinism(node, is_compiled)
+        ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_under_xla_few_ops_stay_outside(delg, deterministic):
+    options = delg | {"backbone": "resnet50", "delg_embedding_layer_dim": 2048, "deterministic": deterministic}
+    nodes = nodes_of(next(traced_steps(2, **options)))
+    outside = collections.Counter(node.op for node, is_compiled in nodes if not is_compiled and node.op not in FREE)
+    print(outside)
+    assert outside["CollectiveReduceV2"] >= 2 and outside.total() / 2 <= 50, outside
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_head_of_a_million_classes_makes_no_tensor_past_the_range_of_int32(exact):
+    """By its shapes alone, since its weights would take 12 GB."""
+    heads = {"cosine_weights": [2048, 10**6], "attn_classification": [1024, 10**6], "bias": [10**6], "small": [3, 3]}
+    specs = {name: tf.TensorSpec(shape) for name, shape in heads.items()}
+    state = types.SimpleNamespace(weights=specs, statistics=[])
+    summation = IntegerSummation(state, 2, fuses=False) if exact else FloatSummation(state, 2)
+
+    def reduce(gradients):
+        totals = summation.add(None, Sums(tf.constant(0.0), gradients, []), tf.constant(1.0))
+        return summation.read(sum_over_replicas(summation.for_all_reduce(totals)), tf.constant(1.0))
+
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    step = tf.function(lambda gradients: strategy.run(reduce, (gradients,)), autograph=False)
+    ops = step.get_concrete_function(list(specs.values())).graph.get_operations()
+    assert max(each.shape.num_elements() or 0 for op in ops for each in op.outputs) == 2048 * 10**6 < 2**31
+    assert any(op.type == "CollectiveReduceV2" for op in ops)
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "precision"),
+    [([(9, 0)], "mixed_bfloat16"), ([(8, 0), (7, 5)], "mixed_float16"), ([(6, 1)], "float32")],
+)
+def test_auto_precision_suits_the_oldest_gpu(monkeypatch, capabilities, precision):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: capabilities)
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda each: {"compute_capability": each})
+    assert devices.best_precision("GPU") == precision
+
+
+def test_auto_precision_is_chosen_once_for_a_run(mlp, tmp_path, monkeypatch):
+    for step, has_bfloat16 in enumerate((False, True), start=1):
+        monkeypatch.setattr(devices, "computes_bfloat16", lambda has=has_bfloat16: has)
+        dry_run(logdir=tmp_path, precision="auto", stop_at=step, **mlp)
+    assert config(tmp_path)["precision"] == "float32" and devices.best_precision("CPU") == "mixed_bfloat16"
