@@ -6,6 +6,7 @@ A path is never a pattern here, and only "no such file" counts as absent: every 
 import contextlib
 import fnmatch
 import glob
+import itertools
 import os
 import re
 import shutil
@@ -17,15 +18,26 @@ from typing import Any
 import tensorflow as tf
 
 from ..errors import UserError, reason
+from ..parallel import in_threads
 
 FILE_ERRORS = (OSError, tf.errors.OpError)
 ABSENT = (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError)
 TEMPORARY_NAME = re.compile(r"\.writing-[0-9a-f]{32}")
+LOOKUP_THREADS = 32  # For questions about many files. They mostly wait for a bucket.
 _HEAD_BYTES = 1024
+_CHUNK_BYTES, _CHUNK_THREADS = 2**21, 16
 
 
 def is_local(path: str) -> bool:
-    return "://" not in path
+    """Every access asks this first, so it also refuses a path that no file system serves."""
+    scheme, is_url, _ = path.partition("://")
+    if is_url and scheme not in (known := tf.io.gfile.get_registered_schemes()):
+        raise UserError(
+            f"Cannot use {path}: this TensorFlow has no {scheme}:// file system, only "
+            f"{', '.join(f'{each}://' for each in sorted(known) if each)}. "
+            "Mount the storage as a folder and give that path, or copy the files to a disk or to gs://."
+        )
+    return not is_url
 
 
 def exists(path: str) -> bool:
@@ -56,7 +68,25 @@ def open_file(path: str, mode: str = "rb") -> Any:
 
 
 def read_bytes(path: str, most: int = -1) -> bytes:
+    if most < 0 and not is_local(path):
+        return b"".join(read_chunks(path))
+    return _read_at(path, 0, most)
+
+
+def read_chunks(path: str) -> Iterator[bytes]:
+    """A whole file. gfile waits for a request every 512 KiB, so several threads read a remote one."""
+    if is_local(path):
+        with open_file(path) as file:
+            yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+    else:
+        starts = range(0, tf.io.gfile.stat(path).length or 1, _CHUNK_BYTES)
+        yield from filter(None, in_threads(lambda start: _read_at(path, start, _CHUNK_BYTES), starts, _CHUNK_THREADS))
+
+
+def _read_at(path: str, start: int, most: int) -> bytes:
     with open_file(path) as file:
+        if start:  # A pipe cannot seek.
+            file.seek(start)
         return file.read(most)
 
 
@@ -89,8 +119,11 @@ def rename(source: str, target: str) -> None:
 
 
 def copy(source: str, target: str) -> None:
-    with open_file(source) as original, open_file(target, "wb") as duplicate:
-        shutil.copyfileobj(original, duplicate, 2**24)
+    chunks = read_chunks(source)
+    first = next(chunks, b"")  # A source that cannot be read must not cost the target.
+    with open_file(target, "wb") as duplicate:
+        for chunk in itertools.chain([first], chunks):
+            duplicate.write(chunk)
 
 
 def remove(path: str) -> None:

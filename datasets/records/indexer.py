@@ -15,7 +15,6 @@ from .schema import Keys
 from .shard_index import ShardIndex, Stamp, StoredIndex, scan
 from .tfrecord import FRAMING_BYTES
 
-_LOOKUP_THREADS = 32  # These mostly wait for a bucket.
 _SCANNING_THREADS = 8
 _NOT_RECORDS = (
     "is not a TFRecord file, or is corrupt at record 0. "
@@ -41,10 +40,10 @@ class Indexer:
         self._cache_failure = ""
 
     def open(self, paths: Sequence[str], asked: Keys) -> dict[str, Shard]:
-        found = in_threads(lambda path: self._find(path, asked), paths, _LOOKUP_THREADS)
+        found = in_threads(lambda path: self._find(path, asked), paths, storage.LOOKUP_THREADS)
         shards = {shard.path: shard for shard in found if shard}
         if missing := [path for path in paths if path not in shards]:
-            size = sum(stamp[0] for stamp in in_threads(shard_index.file_stamp, missing, _LOOKUP_THREADS))
+            size = sum(stamp[0] for stamp in in_threads(shard_index.file_stamp, missing, storage.LOOKUP_THREADS))
             with progress_bar("Indexing records", size, unit="B", unit_scale=True) as bar:
                 scanned = in_threads(
                     lambda path: self._make(path, asked, bar.update), missing, _SCANNING_THREADS, self._abandoned
@@ -56,16 +55,32 @@ class Indexer:
         return shards
 
     def _find(self, path: str, asked: Keys) -> Shard | None:
-        stamp, beside = shard_index.file_stamp(path), shard_index.path_beside(path)
-        folders = filter(None, (self.shared_folder, storage.cache_folder("")))
-        places = [beside, *(shard_index.path_under(folder, path, asked) for folder in folders)]
-        for place in places:
+        stamp = shard_index.file_stamp(path)
+        stored = self._stored_for(path, stamp, asked)
+        if not stored:
+            return None
+        shard = self._shard(path, stored)
+        return shard if shard.plain_path == path or os.path.exists(shard.plain_path) else None
+
+    def _stored_for(self, path: str, stamp: Stamp, asked: Keys) -> StoredIndex | None:
+        """An index with the shard's own stamp needs no look at the shard, so one that had a look is kept with it."""
+        beside, cached = shard_index.path_beside(path), shard_index.path_under(storage.cache_folder(""), path, asked)
+        shared = [shard_index.path_under(self.shared_folder, path, asked)] if self.shared_folder else []
+        candidates = []
+        for place in (beside, *shared, cached):
             stored = shard_index.load(place)
-            if stored and _has_keys(stored.index, asked) and _describes(stored, path, stamp, place == beside):
-                shard = self._shard(path, stored)
-                if place == places[-1]:
+            if not stored or not _has_keys(stored.index, asked):
+                continue
+            if stored.stamp == stamp and stamp[1]:
+                if place == cached:
                     self._share(stored, path, asked)
-                return shard if shard.plain_path == path or os.path.exists(shard.plain_path) else None
+                return stored
+            if place == beside or not stamp[1]:  # An upload never keeps the time, and some file systems have none.
+                candidates.append(stored)
+        for stored in candidates:
+            if _ends_match(stored, path, stamp[0]):
+                self._keep(stored := dataclasses.replace(stored, stamp=stamp), path, asked)
+                return stored
         return None
 
     def _make(self, path: str, asked: Keys, advance: Callable[[int], object]) -> Shard:
@@ -121,13 +136,11 @@ def _has_keys(index: ShardIndex, asked: Keys) -> bool:
     return all(wanted in ("", key) for wanted, key in zip(asked, index.keys, strict=True))
 
 
-def _describes(stored: StoredIndex, path: str, stamp: Stamp, was_uploaded: bool) -> bool:
-    if stored.stamp == stamp and stamp[1]:
-        return True
-    if storage.is_local(path) or stored.stamp[0] != stamp[0] or stored.container != tfrecord.PLAIN:
+def _ends_match(stored: StoredIndex, path: str, size: int) -> bool:
+    """Reading a whole bucket again costs too much."""
+    if storage.is_local(path) or stored.stamp[0] != size or stored.container != tfrecord.PLAIN:
         return False
-    # An upload never keeps the time, and reading a whole bucket again costs too much: compare the ends.
-    return (was_uploaded or not stamp[1]) and _end_checksums(path, stored.index, stamp[0]) == stored.index.end_checksums
+    return _end_checksums(path, stored.index, size) == stored.index.end_checksums
 
 
 def _end_checksums(path: str, index: ShardIndex, size: int) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from ...base.console import notice
 from ...base.errors import UserError, listing
 from ...base.files import storage
 from ...base.files.paths import absolute
+from ...base.parallel import in_threads
 from .class_names import LABELS_FILE, RELABELING_FILE
 
 SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5,})-of-(?P<total>\d{5,})(?P<suffix>\.[\w.]+)?")
@@ -42,7 +43,8 @@ def _expand_one(pattern: str, flag: str) -> list[str]:
     if shard_set := _SHARD_SET.fullmatch(pattern):
         return _whole_set(shard_set, flag)
     found = [path for path in storage.matching(pattern) if os.path.basename(path) not in _COMPANIONS]
-    if matches := [path for path in found if not storage.is_folder(path)]:
+    are_folders = in_threads(storage.is_folder, found, storage.LOOKUP_THREADS)
+    if matches := [path for path, is_folder in zip(found, are_folders, strict=True) if not is_folder]:
         return matches
     raise UserError(f"--{flag}: no file matches {pattern}. {_what_is_there(pattern)}")
 

@@ -8,6 +8,7 @@ import io
 import itertools
 import json
 import os
+import threading
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,6 +26,7 @@ _KEY_SAMPLES = 16
 _HOPELESS_RECORDS = 1000
 FORMAT_VERSION = 1
 INDEX_FOLDER = "record_index"  # A folder, so that no pattern for the shards matches the files in it.
+_PARSING = threading.Lock()  # NumPy parses headers with `ast`, which can fail on several threads in Python 3.11.
 Stamp = tuple[int, ...]
 
 
@@ -155,7 +157,8 @@ def save(stored: StoredIndex, path: str) -> None:
 def load(path: str) -> StoredIndex | None:
     """An index can be made again, so one that is damaged or of another version counts as absent."""
     try:
-        with np.load(io.BytesIO(storage.read_bytes(path)), allow_pickle=False) as stored:
+        content = io.BytesIO(storage.read_bytes(path))
+        with _PARSING, np.load(content, allow_pickle=False) as stored:
             if stored["format_version"] != FORMAT_VERSION:
                 return None
             facts = json.loads(stored["facts"].item())

@@ -96,12 +96,8 @@ def container_of(path: str) -> str:
 def plain_chunks(path: str, container: str) -> Iterator[bytes]:
     if container == ARRAY_RECORD:
         return _from_array_record(path)
-    return _inflated(_chunks(path), container) if container in (GZIP, ZLIB) else _chunks(path)
-
-
-def _chunks(path: str) -> Iterator[bytes]:
-    with storage.open_file(path) as file:
-        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")
+    chunks = storage.read_chunks(path)
+    return _inflated(chunks, container) if container in (GZIP, ZLIB) else chunks
 
 
 def _inflated(chunks: Iterator[bytes], container: str) -> Iterator[bytes]:
