@@ -21,6 +21,8 @@ def load_tensorflow() -> None:
         prefer_onednn(os.environ, platform.machine(), _processor_features())
         # TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds.
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+        # Otherwise each file opened in a bucket fetches a block of 64 MiB, however little of it is read.
+        os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")
         with hidden_stderr() if quiet else contextlib.nullcontext():
             importlib.import_module("tensorflow").config.list_physical_devices()  # Probing for CUDA complains too.
     if quiet:

@@ -1,4 +1,4 @@
-"""Times the input on class-sorted shards, local and with a bucket's delay on every read. Needs Linux and cc."""
+"""Times the input on class-sorted shards, local and in a model of a bucket. Needs Linux and cc."""
 
 import argparse
 import json
@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 
 from evenstep.base.runtime import load_tensorflow
+
+from . import slow_storage
 
 _CLASSES, _SHARDS, _BATCH = 100, 16, 64
 _LEAST_SHARE = 0.8
@@ -58,9 +60,7 @@ def measure_apart(pattern: str, block: int, options: argparse.Namespace, delay: 
 def compare(folder: Path, options: argparse.Namespace) -> float:
     write_sorted_shards(options.photos, folder / "near", options.records)
     shutil.copytree(folder / "near", folder / "far", copy_function=os.link)
-    source = Path(__file__).with_name("slow_reads.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "slow.so", source, "-ldl"], check=True)
-    delay = {"LD_PRELOAD": f"{folder}/slow.so", "SLOW_PATH": f"{folder}/far/", "SLOW_MICROSECONDS": "50000"}
+    delay = slow_storage.environment(folder / "far", milliseconds=50, is_bucket=True)
     far = f"file://{folder}/far/part-*"  # With a scheme, a path counts as remote.
     cases = {"local, blocks of 1": (f"{folder}/near/part-*", 1), "delayed, blocks of 32": (far, 32)}
     cases["delayed, blocks of 1"] = (far, 1)

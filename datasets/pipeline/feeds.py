@@ -11,6 +11,7 @@ from ..preprocessing.chain import Preprocessing, describe_failure
 from ..preprocessing.mixing import Mixing
 from ..records.record_set import RecordSet
 from .order import Order
+from .pieces import Pieces
 from .reader import RecordReader, or_else
 
 Batch = dict[str, tf.Tensor]
@@ -23,9 +24,12 @@ class Feed:
     false, and its row of `bad_records` holds its number and seed rather than -1.
     """
 
-    def __init__(self, records: RecordSet, preprocessing: Preprocessing, seed: int, masks_bad_records: bool) -> None:
+    def __init__(
+        self, records: RecordSet, preprocessing: Preprocessing, seed: int, masks_bad_records: bool, pieces: Pieces
+    ) -> None:
         self._records = records
-        self._reader = RecordReader(records)
+        self._reader = RecordReader(records, pieces.streams_each)
+        self._pieces = pieces
         self._preprocessing = preprocessing
         self._seed = seed
         self._masks_bad_records = masks_bad_records
@@ -44,7 +48,7 @@ class Feed:
         return defect and f"{self._records.describe(number)} {defect}"
 
     def _own_records(
-        self, windows: tf.data.Dataset, parallel_windows: int, batch_size: int, host: tf.distribute.InputContext
+        self, windows: tf.data.Dataset, first_step: int, batch_size: int, host: tf.distribute.InputContext
     ) -> tf.data.Dataset:
         """From windows of positions and record numbers to this host's records, each with its number, position, seed."""
         slots_per_host = batch_size // host.num_input_pipelines
@@ -53,13 +57,14 @@ class Feed:
             own = tf.equal(positions % batch_size // slots_per_host, host.input_pipeline_id)
             return tf.boolean_mask(positions, own), tf.boolean_mask(numbers, own)
 
-        def fetch(*window: tf.Tensor) -> tf.data.Dataset:
-            return tf.data.Dataset.from_tensors(window).map(self._fetch)
+        def cut(positions: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
+            return self._pieces.cut(positions, numbers, self._reader.sizes_of(numbers), (first_step + 1) * batch_size)
 
+        at_once = self._pieces.at_once
         return (
             windows.map(keep_own)
-            .filter(lambda positions, _: tf.size(positions) > 0)
-            .interleave(fetch, parallel_windows, num_parallel_calls=parallel_windows, deterministic=True)
+            .flat_map(cut)
+            .interleave(self._fetch, at_once, num_parallel_calls=at_once, deterministic=True)
             .unbatch()
         )
 
@@ -74,9 +79,10 @@ class Feed:
             .with_options(plain_options())
         )
 
-    def _fetch(self, positions: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        read = self._reader.read_or_blank if self._masks_bad_records else self._reader.read
-        return read(numbers), numbers, positions, randomness.seeds_at(self._seed, positions)
+    def _fetch(self, positions: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
+        fetch = self._reader.fetch_or_blank if self._masks_bad_records else self._reader.fetch
+        seeds = randomness.seeds_at(self._seed, positions)
+        return tf.data.Dataset.zip(fetch(numbers), *map(tf.data.Dataset.from_tensors, (numbers, positions, seeds)))
 
     def _extras(self, position: tf.Tensor) -> Batch:
         return {}
@@ -109,18 +115,25 @@ class Feed:
         return None
 
     def _try(self, number: int, seed: tf.Tensor) -> str | None:
+        numbers, record = tf.constant([number], tf.int64), None
         try:
-            self._traced_try(tf.constant([number], tf.int64), seed)
-        except tf.errors.DataLossError:
-            return "is corrupt or cut short, though it was not when it was indexed"
+            record = self._traced_read(numbers)
+            self._traced_decode(record, numbers, seed)
         except tf.errors.OpError as error:
+            if record is None and isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError):
+                return "is corrupt or cut short, though it was not when it was indexed"
             return describe_failure(error)
         return None
 
     @tf.function(autograph=False)
-    def _traced_try(self, numbers: tf.Tensor, seed: tf.Tensor) -> Batch:
+    def _traced_read(self, numbers: tf.Tensor) -> tf.Tensor:
         with tf.device("CPU:0"):
-            return self._decode(self._reader.read(numbers)[0], numbers[0], seed)
+            return self._reader.read(numbers)[0]
+
+    @tf.function(autograph=False)
+    def _traced_decode(self, record: tf.Tensor, numbers: tf.Tensor, seed: tf.Tensor) -> Batch:
+        with tf.device("CPU:0"):
+            return self._decode(record, numbers[0], seed)
 
 
 def plain_options() -> tf.data.Options:
@@ -149,13 +162,11 @@ class TrainingFeed(Feed):
         repeats: int = 1,
         mixing: Mixing | None = None,
     ) -> None:
-        super().__init__(records, preprocessing, order.seed, masks_bad_records)
+        super().__init__(records, preprocessing, order.seed, masks_bad_records, Pieces.for_training(order, repeats))
         self._order = order
         self._repeats = repeats
         self._mixing = mixing
         self._batch_size = order.batch_size * repeats
-        self._parallel_windows = 4 if order.block == 1 else 1  # Windows of long blocks are large.
-        self.burst = self._parallel_windows * min(order.window, order.examples) * repeats  # Slots fetched at a time.
         self.value_range = preprocessing.value_range
 
     @classmethod
@@ -164,15 +175,21 @@ class TrainingFeed(Feed):
         order = Order(len(records), settings.batch_size // repeats, settings.shuffle_block, settings.seed)
         return cls(records, preprocessing, order, settings.max_bad_records > 0, repeats, Mixing.for_run(settings))
 
+    def burst(self, host: tf.distribute.InputContext) -> int:
+        """About how many slots the host fetches at a time."""
+        own = min(self._order.window, self._order.examples) * self._repeats // host.num_input_pipelines
+        fitting = int(self._pieces.most_bytes / self._records.sizes.mean())
+        return self._pieces.at_once * max(1, min(own, fitting, self._pieces.most_slots))
+
     @as_written
     def batches(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
-        records = self._own_records(self._windows(first_step), self._parallel_windows, self._batch_size, host)
+        records = self._own_records(self._windows(first_step), first_step, self._batch_size, host)
         return endless(self._device_batches(records, self._batch_size, host))
 
     @as_written
     def encoded_images(self, first_step: int, host: tf.distribute.InputContext) -> tf.data.Dataset:
         """Reading alone, as `batches` does it."""
-        records = self._own_records(self._windows(first_step), self._parallel_windows, self._batch_size, host)
+        records = self._own_records(self._windows(first_step), first_step, self._batch_size, host)
         images = records.map(lambda record, number, *_: self._reader.parse(record, number)[0])
         return images.ignore_errors() if self._masks_bad_records else images
 
@@ -181,7 +198,7 @@ class TrainingFeed(Feed):
 
     @as_written
     def find_bad_record(self, first_step: int, steps: int) -> str | None:
-        # Records are fetched a window at a time, so the culprit may lie a little past these steps.
+        # Records are fetched up to a window at a time, so the culprit may lie a little past these steps.
         suspects = (
             self._windows(first_step).unbatch().take(steps * self._batch_size + self._order.window * self._repeats)
         )

@@ -26,7 +26,7 @@ class Reading:
 def time_reading(feed: TrainingFeed, first_step: int, host: tf.distribute.InputContext, seconds: float) -> Reading:
     """Records come in bursts, some of them fetched ahead. Unless there are many, the wait for the first counts too."""
     chunks = iter(feed.encoded_images(first_step, host).batch(_READ_CHUNK).with_options(plain_options()))
-    chunks_per_burst = -(-feed.burst // host.num_input_pipelines // _READ_CHUNK)
+    chunks_per_burst = -(-feed.burst(host) // _READ_CHUNK)
     samples: list[bytes] = []
     marks = [time.perf_counter()]
     while marks[-1] - marks[0] < 2 * seconds + _LONGEST_START and not _is_enough(marks, seconds):

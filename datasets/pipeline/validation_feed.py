@@ -7,6 +7,7 @@ from ..preprocessing.chain import Preprocessing
 from ..records.record_set import RecordSet
 from .feeds import Batch, Feed, as_written
 from .order import fixed_subset
+from .pieces import Pieces
 
 _VALIDATION_WINDOW = 256
 
@@ -22,7 +23,7 @@ class ValidationFeed(Feed):
         batch_size: int,
         masks_bad_records: bool = False,
     ) -> None:
-        super().__init__(records, preprocessing, 0, masks_bad_records)
+        super().__init__(records, preprocessing, 0, masks_bad_records, Pieces.for_validation(_VALIDATION_WINDOW))
         self._numbers = tf.constant(np.intersect1d(fixed_subset(len(records), at_most), records.labelled()), tf.int64)
         self._batch_size = batch_size
         self.examples = len(self._numbers)
@@ -35,7 +36,7 @@ class ValidationFeed(Feed):
 
         windows = tf.data.Dataset.range(self.steps * self._batch_size).batch(_VALIDATION_WINDOW).map(with_numbers)
         length = self.steps * host.num_replicas_in_sync // host.num_input_pipelines
-        batches = self._device_batches(self._own_records(windows, 4, self._batch_size, host), self._batch_size, host)
+        batches = self._device_batches(self._own_records(windows, 0, self._batch_size, host), self._batch_size, host)
         return batches.apply(tf.data.experimental.assert_cardinality(length))
 
     def find_bad_record(self, first_step: int, steps: int) -> str | None:

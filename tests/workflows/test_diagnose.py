@@ -43,8 +43,8 @@ def slow_op(tmp_path):
 
 
 def test_slow_reads_are_named(mlp, monkeypatch):
-    read = RecordReader.read
-    monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, delayed(numbers, 0.015)))
+    fetch = RecordReader.fetch
+    monkeypatch.setattr(RecordReader, "fetch", lambda self, numbers: fetch(self, delayed(numbers, 0.015)))
     found, _ = diagnose(**mlp)
     assert found["bottleneck"] == "read"
     assert found["remedies"][0]["stage"] == "read" and found["together"] <= found["read"]
@@ -143,7 +143,7 @@ def test_fake_data_needs_no_data_and_takes_equal_steps(mlp, tmp_path):
 
 def test_fake_and_real_data_never_share_a_run(mlp, records, delg_run, tmp_path, monkeypatch):
     assert "on real data" in fault("--fake_data", logdir=delg_run, max_iters=20)
-    monkeypatch.setattr(RecordReader, "read", None)
+    monkeypatch.setattr(RecordReader, "fetch", None)
     flags = mlp | {"validation_file_pattern": records / "validation-*", "max_iters": None, "epochs": 1}
     evenstep("--fake_data", logdir=tmp_path, stop_at=2, **flags)
     assert (config(tmp_path)["num_classes"], config(tmp_path)["max_iters"]) == (3, 5)
