@@ -88,8 +88,8 @@ class Indexer:
         built = shard_index.load(shard_index.path_beside(path))
         if built and container == tfrecord.PLAIN and stamp[0] in built.index.offsets:
             # Cut between two records, it would otherwise look whole.
-            trouble = f"is cut short at record {built.index.offsets.searchsorted(stamp[0])}. Copy or build it again"
-            return Shard(path, path, dataclasses.replace(scan([], asked), damage=trouble))
+            problem = f"is cut short at record {built.index.offsets.searchsorted(stamp[0])}. Copy or build it again"
+            return Shard(path, path, dataclasses.replace(scan([], asked), damage=problem))
         if container == tfrecord.UNKNOWN:
             return Shard(path, path, dataclasses.replace(scan([], asked), damage=_NOT_RECORDS))
         chunks = self._watched(tfrecord.plain_chunks(path, container), stamp[0], advance)
@@ -99,7 +99,8 @@ class Indexer:
             if made_meanwhile := self._find(path, asked):
                 return made_meanwhile
             index = scan(copy.passing(chunks), asked)
-            if len(index.lengths) or not index.damage:  # Wrong keys must not cost the copy that a run is reading.
+            # A scan with wrong keys must not replace the copy that a run is reading.
+            if len(index.lengths) or not index.damage:
                 copy.keep_as(index.digest)
             return self._keep(StoredIndex(index, stamp, container), path, asked)
 
@@ -137,7 +138,7 @@ def _has_keys(index: ShardIndex, asked: Keys) -> bool:
 
 
 def _ends_match(stored: StoredIndex, path: str, size: int) -> bool:
-    """Reading a whole bucket again costs too much."""
+    """Reading a whole bucket again costs too much, so compare the size and the first and last records."""
     if storage.is_local(path) or stored.stamp[0] != size or stored.container != tfrecord.PLAIN:
         return False
     return _end_checksums(path, stored.index, size) == stored.index.end_checksums
