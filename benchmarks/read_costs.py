@@ -41,7 +41,7 @@ _CASES = {
     "mount": [
         Case("warm cache", 64, 1, 40_000),
         Case("warm cache, blocks of 32", 64, 32, 40_000),
-        Case("5 ms a read", 64, 1, 12_000, 5),
+        Case("5 ms a read", 64, 1, 24_000, 5),
         Case("5 ms a read, blocks of 32", 64, 32, 24_000, 5),
     ],
     "bucket": [
