@@ -3,10 +3,20 @@ PYTHON ?= python3
 READY := .venv/.ready
 PYTEST := .venv/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all lint setup
+.PHONY: demo same-bits test test-all lint setup
 
 demo: $(READY)
 	@.venv/bin/python main.py --recipe=demo
+
+SAME_BITS := .venv/bin/python main.py --recipe=demo --task=classify --validation_split=none --max_iters=60 \
+	--warmup_steps=6 --report_interval=30 --deterministic --micro_batch_size=8
+
+same-bits: $(READY)
+	@runs=$$(mktemp -d) && trap 'rm -r "$$runs"' EXIT && \
+	$(SAME_BITS) --logdir=$$runs/still && \
+	$(SAME_BITS) --logdir=$$runs/moved --num_devices=4 --stop_at=30 && \
+	$(SAME_BITS) --logdir=$$runs/moved --num_devices=2 && \
+	echo && cd $$runs && grep -o '"state_digest[^}]*' still/metrics.jsonl moved/metrics.jsonl
 
 test: $(READY)
 	$(PYTEST) -m "not slow"

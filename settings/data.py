@@ -157,4 +157,4 @@ class PreprocessingFlags:
     )
     mix_per_step: bool = option(False, "Draw one mixing weight per step, not one per image.", ANNOUNCED)
     augment_repeats: int = option(1, "Repeated augmentation: copies of each example in a batch.", FIXED, BATCH)
-    augment_on: str = option("auto", "Where to augment. auto: on GPUs, else the host.", FREE, choices=PLACES)
+    augment_on: str = option("auto", "Where to augment. auto: on GPUs with XLA, else the host.", FREE, choices=PLACES)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import flags
-from ..base.errors import UsageError, explaining_system_errors
+from ..base.console import notice
+from ..base.errors import UsageError, UserError, explaining_system_errors
 from ..base.runtime import borrowing_tensorflow
 from ..base.signals import Stopped
 from ..settings.inference import ModelChoice
@@ -62,7 +63,10 @@ def evaluate(**keywords: Any) -> dict[str, float]:
         from . import evaluation
 
         result = evaluation.evaluate(settings)
-        result.save_class_tables(settings)
+        try:
+            result.save_class_tables(settings)
+        except UserError as error:  # The scores may have taken hours.
+            notice(str(error))
         return result.scores
 
 

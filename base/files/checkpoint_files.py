@@ -67,7 +67,7 @@ def find_damage(prefix: str) -> str | None:
     TensorFlow's reader reports an outage and corruption alike, so a failure counts only if it repeats on a complete
     private copy. If no such copy can be made, the checkpoint's state is unknown, and a UserError is raised.
     """
-    remedy = f"It may well be sound. Check your access to it and the room in {tempfile.gettempdir()}, and try again."
+    remedy = f"It may well be intact. Check your access to it and the room in {tempfile.gettempdir()}, and try again."
     with storage.failing_as(f"Cannot read {prefix} now", remedy):
         with contextlib.suppress(*READER_ERRORS):
             _read_all(prefix)
@@ -75,6 +75,8 @@ def find_damage(prefix: str) -> str | None:
         with _under_plain_name(prefix, links=False) as copy:
             try:
                 _read_all(copy)
+            except tf.errors.ResourceExhaustedError:
+                raise  # A lack of memory proves nothing.
             except READER_ERRORS as error:
                 return reason(error).replace(copy, prefix)
     return None

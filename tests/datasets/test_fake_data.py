@@ -26,7 +26,7 @@ def test_fake_data_needs_no_data_and_takes_equal_steps(mlp, tmp_path):
 
 def test_fake_and_real_data_never_share_a_run(mlp, records, delg_run, tmp_path, monkeypatch):
     assert "on real data" in user_error("--fake_data", logdir=delg_run, max_iters=20)
-    monkeypatch.setattr(RecordReader, "read", None)
+    monkeypatch.setattr(RecordReader, "fetch", None)
     flags = mlp | {"validation_file_pattern": records / "validation-*", "max_iters": None, "epochs": 1}
     quick_run("--fake_data", logdir=tmp_path, stop_at=2, **flags)
     assert (config(tmp_path)["num_classes"], config(tmp_path)["max_iters"]) == (3, 5)

@@ -83,7 +83,7 @@ def give_rates(monkeypatch):
 
 def test_each_timing_covers_its_own_stage_and_bad_images_are_masked(mlp, plugin, tmp_path, monkeypatch):
     """The real timings, judged by what ran during each and not by how long it took."""
-    seen, read = [], RecordReader.read
+    seen, read = [], RecordReader.fetch
 
     def watch(owner, name):
         timing = getattr(owner, name)
@@ -95,7 +95,7 @@ def test_each_timing_covers_its_own_stage_and_bad_images_are_masked(mlp, plugin,
 
         monkeypatch.setattr(owner, name, watched)
 
-    monkeypatch.setattr(RecordReader, "read", lambda self, numbers: read(self, marked(numbers, "read")))
+    monkeypatch.setattr(RecordReader, "fetch", lambda self, numbers: read(self, marked(numbers, "read")))
     for name in ("time_reading", "decoding_rate", "augmenting_rate"):
         watch(stage_timing, name)
     watch(measuring, "_calls_per_second")

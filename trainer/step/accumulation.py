@@ -75,7 +75,7 @@ class Accumulator:
             totals, values, images = self._add(totals, part, loss_scale, reported)
             rows.append(values)
             pictures.append(images)
-        return Result(totals, {tag: tf.concat([each[tag] for each in rows], 0) for tag in rows[0]}, pictures[0])
+        return Result(totals, (_joined if self._settings.debug else _compiled_joined)(rows), pictures[0])
 
     def _looped(self, batch: Batch, count: int, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
         stacked = {key: tf.reshape(value, [count, -1, *value.shape[1:]]) for key, value in batch.items()}
@@ -133,6 +133,13 @@ class Accumulator:
         with deterministic_gradients() if needs_care else contextlib.nullcontext():
             gradients = tape.gradient(loss, list(self._state.weights.values()), unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+def _joined(rows: list[dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+    return {tag: tf.concat([each[tag] for each in rows], 0) for tag in rows[0]}
+
+
+_compiled_joined = tf.function(_joined, autograph=False, jit_compile=True)
 
 
 def _undo_changes(variables: list[tf.Variable], before: list[tf.Tensor]) -> list[tf.Tensor]:

@@ -114,7 +114,6 @@ def test_under_xla_few_ops_stay_outside(delg, deterministic):
     options = delg | {"backbone": "resnet50", "delg_embedding_layer_dim": 2048, "deterministic": deterministic}
     nodes = nodes_of(next(traced_steps(2, **options)))
     outside = collections.Counter(node.op for node, is_compiled in nodes if not is_compiled and node.op not in FREE)
-    print(outside)
     assert outside["CollectiveReduceV2"] >= 2 and outside.total() / 2 <= 50, outside
 
 

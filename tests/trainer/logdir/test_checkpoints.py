@@ -79,5 +79,5 @@ def test_a_checkpoint_that_cannot_be_read_now_is_not_damaged(state, tmp_path, mo
     assert checkpoints.newest_valid_step(str(tmp_path)) == 2
     os.remove(data := checkpoints.path_of(str(tmp_path), 2) + ".data-00000-of-00001")
     os.symlink("/an/unmounted/disk", data)
-    with pytest.raises(UserError, match=r"Cannot read .*ckpt-2 now.*may well be sound"):
+    with pytest.raises(UserError, match=r"Cannot read .*ckpt-2 now.*may well be intact"):
         checkpoint_files.find_damage(checkpoints.path_of(str(tmp_path), 2))
