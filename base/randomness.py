@@ -70,7 +70,8 @@ def _to_floats(words: tf.Tensor) -> tf.Tensor:
 
 def _philox(seeds: tf.Tensor, stream_key: int, blocks: int | tf.Tensor) -> tf.Tensor:
     """Philox 4x32 (Salmon et al., 2011) as `[seeds, blocks, 4]`. TensorFlow's own op takes only one seed."""
-    run_key, low, high = tf.split(tf.bitcast(seeds, tf.uint32), 3, axis=1)
+    words = tf.bitcast(seeds, tf.uint32)
+    run_key, low, high = words[:, :1], words[:, 1:2], words[:, 2:]  # A GPU cannot split 32-bit integers.
     numbers = tf.cast(tf.range(blocks), tf.uint32)[tf.newaxis]
     a, b, c, d = numbers, tf.zeros_like(numbers), low, high
     for number in range(_PHILOX_ROUNDS):

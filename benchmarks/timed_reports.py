@@ -18,7 +18,7 @@ def main() -> int:
         started = time.perf_counter()
         untimed(self, outputs)
         if self.cluster.is_chief:
-            print(time.perf_counter() - started)
+            print("seconds", time.perf_counter() - started)
 
     Loop._do_what_is_due = timed  # type: ignore[method-assign]
     return run_command(sys.argv[1:])

@@ -46,7 +46,7 @@ def report_seconds(job: Job) -> list[float]:
     flags = [f"--logdir={job.folder / 'reports'}", f"--train_file_pattern={job.pattern}", "--report_interval=1"]
     command = on_cores([sys.executable, "-m", "benchmarks.timed_reports", *flags, *_TINY_DELG], 2)
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    return [float(line) for line in printed.split()][1:-1]
+    return [float(line.split()[1]) for line in printed.splitlines() if line.startswith("seconds")][1:-1]
 
 
 def main() -> None:
