@@ -53,7 +53,7 @@ def test_a_run_is_scored_exported_and_resumed_as_its_release_would(released, out
         np.testing.assert_allclose(exported[name], values, atol=1e-4)
 
     assert "resuming from step 3" in quick_run(logdir=run).err
-    untimed = dict.fromkeys(TIMINGS, 0)
+    untimed = dict.fromkeys([*TIMINGS, "state_digest"], 0)  # 0.2 logged no digest.
     assert [row | untimed for row in metrics(run)] == nearly(row | untimed for row in expected["metrics"])
 
 

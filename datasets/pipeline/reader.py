@@ -50,15 +50,15 @@ class RecordReader:
     def fetch_or_blank(self, numbers: tf.Tensor) -> tf.data.Dataset:
         """The same, but a record that is known to be bad, or that cannot be read, comes out empty."""
         is_valid = tf.gather(self._bad_numbers, tf.searchsorted(self._bad_numbers, numbers)) != numbers
-        sound = tf.boolean_mask(numbers, is_valid)
+        valid = tf.boolean_mask(numbers, is_valid)
         places = tf.where(is_valid, tf.cumsum(tf.cast(is_valid, tf.int32)), 0)
         blank = tf.data.Dataset.from_tensors([""])
-        together = tf.data.Dataset.from_tensors(sound).filter(lambda each: tf.size(each) > 0).flat_map(self.fetch)
-        each = tf.data.Dataset.from_tensor_slices(sound).batch(1)
+        together = tf.data.Dataset.from_tensors(valid).filter(lambda each: tf.size(each) > 0).flat_map(self.fetch)
+        each = tf.data.Dataset.from_tensor_slices(valid).batch(1)
         one_by_one = (
             each.flat_map(lambda number: _first_of(self.fetch(number), blank)).unbatch().concatenate(blank.unbatch())
         )
-        found = _first_of(together, one_by_one.batch(tf.size(sound, tf.int64) + 1))
+        found = _first_of(together, one_by_one.batch(tf.size(valid, tf.int64) + 1))
         return found.map(lambda records: tf.gather(tf.concat([[""], records], axis=0), places))
 
     def parse(self, record: tf.Tensor, number: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

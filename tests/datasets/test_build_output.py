@@ -61,3 +61,10 @@ def test_a_renamed_class_stays_only_while_other_shards_use_it(source, tmp_path, 
     (source / "dog").rename(source / "hound")
     result = evenstep("build", "--overwrite", source=source, output_directory=out)
     assert (out / "labels.txt").read_text() == names and ("was renamed" in result.err) == (test_class == "dog")
+
+
+def test_a_labels_file_of_the_users_outlives_every_build(photos, tmp_path):
+    (tmp_path / "labels.txt").write_text(own := "red\nunseen\nblue\ngreen\n")
+    for _ in range(2):
+        evenstep("build", "--overwrite", source=photos, output_directory=tmp_path, num_shards=1)
+        assert (tmp_path / "labels.txt").read_text() == own

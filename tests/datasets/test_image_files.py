@@ -114,6 +114,7 @@ def test_an_image_in_a_record_is_refused_or_decoded_rightly(image_format, mode):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 def test_damaged_files_are_read_or_refused_but_never_crash(seed):
     random, outcomes = np.random.default_rng(seed), set()
     for image_format, mode in EVERY_KIND * 6:

@@ -16,7 +16,7 @@ from evenstep.datasets.preprocessing.chain import Preprocessing
 from evenstep.datasets.records import indexer, shard_index
 from evenstep.datasets.records.patterns import expand
 from evenstep.datasets.records.schema import Keys
-from tests.harness import fault, opened
+from tests.harness import opened, user_error
 from tests.samples import dot, example, numbered_record, write_shard
 
 
@@ -130,7 +130,7 @@ def test_a_missing_source_leaves_the_target_of_a_copy(tmp_path):
 
 @pytest.mark.parametrize("flag", ["train_file_pattern", "logdir", "init_from"])
 def test_a_file_system_that_tensorflow_lacks_is_named(mlp, tmp_path, flag):
-    message = fault(**mlp | {"logdir": tmp_path / "run", flag: "s3://bucket/name"})
+    message = user_error(**mlp | {"logdir": tmp_path / "run", flag: "s3://bucket/name"})
     assert "s3://bucket/name" in message and "no s3:// file system" in message and "Mount" in message
     with pytest.raises(UserError, match="no hdfs:// file system"):
         storage.exists("hdfs://host/name")

@@ -140,3 +140,9 @@ print(json.dumps(last))
     expected = json.loads((released / "outputs.json").read_text())["classifier"]["metrics"][-1]
     untimed = dict.fromkeys(TIMINGS, 0)
     assert json.loads(done.stdout) | untimed == pytest.approx(expected | untimed, rel=2e-3)
+
+
+def test_scores_are_returned_when_their_tables_cannot_be_written(released, capsys):
+    (released / "classifier/eval").write_text("In the way.")
+    assert evenstep_api.evaluate(logdir=released / "classifier")["examples"] == 6
+    assert "classifier/eval" in capsys.readouterr().err

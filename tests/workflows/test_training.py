@@ -24,7 +24,7 @@ TAGS = {
 
 def test_tensorboard_and_metrics_have_all_tags(delg_run):
     last = metrics(delg_run)[-1]
-    assert last.keys() == TAGS | {"step", "replicas"}
+    assert last.keys() == TAGS | {"step", "replicas", "state_digest"}
     assert all(0.1 < last[tag] < 0.9 for tag in TAGS if tag.startswith("sparsity"))
     board = EventAccumulator(str(delg_run / "train_logs")).Reload()
     shown = {tag: tf.make_ndarray(board.Tensors(tag)[-1].tensor_proto) for tag in board.PluginTagToContent("scalars")}
