@@ -22,7 +22,7 @@ test: $(READY)
 	$(PYTEST) -m "not slow"
 
 test-all: $(READY)
-	$(PYTEST)
+	$(PYTEST) $(PYTEST_FLAGS)
 
 lint: $(READY)
 	.venv/bin/ruff check .
