@@ -138,7 +138,7 @@ print(json.dumps(last))
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT if in_checkout else released, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     expected = json.loads((released / "outputs.json").read_text())["classifier"]["metrics"][-1]
-    untimed = dict.fromkeys(TIMINGS, 0)
+    untimed = dict.fromkeys([*TIMINGS, "state_digest"], 0)  # 0.2 logged no digest.
     assert json.loads(done.stdout) | untimed == pytest.approx(expected | untimed, rel=2e-3)
 
 

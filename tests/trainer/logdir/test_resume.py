@@ -59,7 +59,8 @@ def test_kills_within_and_around_saves_change_nothing(delg, delg_run, tmp_path):
     assert first.status == -signal.SIGXFSZ and list(tmp_path.glob("delf_tf2-ckpt/.writing-*/*"))
     assert metrics(tmp_path)[-1]["step"] == 6
     assert all(
-        line.startswith(("Run", "Devices", "Data", "Model", "Length", "step")) for line in first.err.splitlines()
+        line.startswith(("Run", "Devices", "Data", "Model", "Length", "step", "Saved"))
+        for line in first.err.splitlines()
     )
 
     [second] = finish(launch({"logdir": tmp_path}, mishap="killed_before_listing_a_save"))
