@@ -70,7 +70,7 @@ def test_plain_delf_trains_without_an_autoencoder(delg, tmp_path):
     options = {"delg_global_features": False, "use_autoencoder": False, "use_augmentation": False, "clip_norm": 10}
     result = quick_run(logdir=tmp_path, **delg | options | {"micro_batch_size": None, "eval_interval": 9})
     rows = metrics(tmp_path)
-    assert rows[-1].keys() - {"step", "replicas"} == TAGS - {"loss/recon/mse", "desc/scale_factor"}
+    assert rows[-1].keys() - {"step", "replicas", "state_digest"} == TAGS - {"loss/recon/mse", "desc/scale_factor"}
     assert rows[-1]["loss/desc/crossentropy"] < rows[0]["loss/desc/crossentropy"] / 2
     assert "--delg_embedding_layer_dim has no effect" in result.err
 
