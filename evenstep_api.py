@@ -15,19 +15,19 @@ def _find_package() -> None:
     """Makes the code beside this file importable as `evenstep`, whatever a checkout's folder is called."""
     here = os.path.dirname(os.path.abspath(__file__))
     spec = importlib.machinery.ModuleSpec("evenstep", None, is_package=True)
-    is_checkout = os.path.isfile(os.path.join(here, "workflows", "api.py"))
+    is_checkout = os.path.isfile(os.path.join(here, "api", "functions.py"))
     spec.submodule_search_locations = [here if is_checkout else os.path.join(here, "evenstep")]
     sys.modules.setdefault("evenstep", importlib.util.module_from_spec(spec))
 
 
 _find_package()
 
+from evenstep.api.functions import Index, Model, build, evaluate, index, load, open_index, train  # noqa: E402
 from evenstep.base.errors import Diverged, UserError  # noqa: E402
 from evenstep.settings.train import TrainSettings  # noqa: E402
-from evenstep.workflows.api import Index, Model, build, evaluate, index, load, open_index, train  # noqa: E402
 
 if TYPE_CHECKING:
-    from evenstep.workflows.plugin_api import *  # noqa: F403
+    from evenstep.api.for_plugins import *  # noqa: F403
 
 _FOR_PLUGINS = [
     *("LOCAL_FEATURES", "Backbone", "Chance", "Classifier", "Descriptors", "Op", "Targets", "Task"),
@@ -52,10 +52,10 @@ __all__ += _FOR_PLUGINS
 def __getattr__(name: str) -> Any:
     if name not in _FOR_PLUGINS:
         raise AttributeError(f"module 'evenstep_api' has no attribute '{name}'")
-    from evenstep.workflows.api import session
+    from evenstep.api.functions import session
 
     with session():
-        return getattr(importlib.import_module("evenstep.workflows.plugin_api"), name)
+        return getattr(importlib.import_module("evenstep.api.for_plugins"), name)
 
 
 def __dir__() -> list[str]:

@@ -44,7 +44,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         settings = flags.parse(command, rest)
         if flags.COMMANDS[command].needs_tensorflow:
             if source := flags.source_to_read(settings):
-                importlib.import_module("evenstep.workflows.building").refuse_bad_table(source)
+                importlib.import_module("evenstep.datasets.sources.registry").refuse_bad_table(source)
             load_tensorflow()
         importlib.import_module(f"evenstep.commands.{command}").run(settings)
 

@@ -72,10 +72,10 @@ def memory(count: int, random: np.random.Generator) -> None:
     from evenstep.base.runtime import load_tensorflow
 
     load_tensorflow()
-    from evenstep.workflows.audit.alignment import SIDE
-    from evenstep.workflows.audit.findings import find_all
-    from evenstep.workflows.audit.photos import Photo
-    from evenstep.workflows.audit.survey import Survey
+    from evenstep.auditing.alignment import SIDE
+    from evenstep.auditing.findings import find_all
+    from evenstep.auditing.photos import Photo
+    from evenstep.auditing.survey import Survey
 
     before, like = _peak_megabytes(), np.arange(count)
     like[1::100] -= 1

@@ -41,7 +41,7 @@ def milliseconds_an_image(run: Callable[[], object]) -> float:
 def measure(backbone: str, options: str) -> str:
     import tensorflow as tf
 
-    from evenstep.base.cpu_tuning import tuning_for_cpu
+    from evenstep.models.cpu_kernels.tuning import tuning_for_cpu
     from evenstep.models.tasks.registry import build_task
     from evenstep.settings.train import TrainSettings
 

@@ -13,8 +13,8 @@ def main() -> None:
     load_tensorflow()
     import tensorflow as tf
 
+    from evenstep.planning.plan import plan_run
     from evenstep.trainer.distribute.devices import one_machine
-    from evenstep.workflows.plan import plan_run
 
     request = flags.parse("diagnose", [*job.workload.flags(), f"--train_file_pattern={job.pattern}"]).request
     feed = plan_run(request, one_machine(0)).training_feed()

@@ -11,9 +11,9 @@ from .workloads import Job
 def main() -> None:
     job = Job.from_command_line()
     load_tensorflow()
+    from evenstep.planning.plan import plan_run
     from evenstep.trainer.distribute.devices import one_machine
     from evenstep.trainer.step.steps import Steps
-    from evenstep.workflows.plan import plan_run
 
     cluster = one_machine(0)
     request = flags.parse("diagnose", [*job.workload.flags(), "--fake_data"]).request

@@ -47,10 +47,10 @@ def main() -> None:
     import onnxruntime
     import tensorflow as tf
 
+    from evenstep.commands.export import export
     from evenstep.datasets.images.reading import read_picture
-    from evenstep.workflows.export.exporting import export
-    from evenstep.workflows.model import open_model
-    from evenstep.workflows.search.describing import Describer
+    from evenstep.inference.model import open_model
+    from evenstep.retrieval.describing import Describer
 
     names, files = zip(*(form for path in options.photos for form in forms_of(read_picture(path).rgb)), strict=True)
     with tempfile.TemporaryDirectory() as folder:

@@ -15,9 +15,9 @@ _MOST_SIZE, _MOST_LOSS = 0.3, 0.01
 
 
 def labelled_pixels(settings: ExportSettings, source: str) -> tuple[np.ndarray, np.ndarray]:
-    from evenstep.datasets.images.photos import find_photos
-    from evenstep.workflows.export.calibration import pixel_maker
-    from evenstep.workflows.model import open_model
+    from evenstep.datasets.images.finding import find_photos
+    from evenstep.exporting.calibration import pixel_maker
+    from evenstep.inference.model import open_model
 
     model, paths = open_model(settings), find_photos([source])
     labels = [model.class_names.index(Path(path).parent.name) for path in paths]
@@ -26,8 +26,8 @@ def labelled_pixels(settings: ExportSettings, source: str) -> tuple[np.ndarray, 
 
 def measure(settings: ExportSettings, images: np.ndarray, labels: np.ndarray) -> tuple[int, float]:
     """The file's size and its top-1."""
-    from evenstep.workflows.export.exporting import export
-    from evenstep.workflows.export.tflite import outputs_of
+    from evenstep.commands.export import export
+    from evenstep.exporting.tflite import outputs_of
 
     print(*export(settings).checks, sep="\n", file=sys.stderr)
     content, started = Path(settings.export_path).read_bytes(), time.process_time()

@@ -28,9 +28,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     load_tensorflow()
+    from evenstep.planning.plan import plan_run
     from evenstep.trainer.distribute.devices import one_machine
     from evenstep.trainer.logdir.checkpoints import Checkpoints
-    from evenstep.workflows.plan import plan_run
 
     cluster = one_machine(0)
     state = plan_run(flags.parse("diagnose", _FLAGS).request, cluster).new_state(cluster)[0]

@@ -77,7 +77,7 @@ class Trial:
 
     def queries(self, name: str, aspects: Sequence[float], is_piped: bool = False) -> bool:
         """The first query only warms up. The bare passes come second, so oneDNN has already met their sizes."""
-        from evenstep.workflows.search.searching import search
+        from evenstep.commands.search import search
 
         paths, rows = self.photos([*map(self.size, aspects)]), []
         sys.stdin = io.StringIO("\n".join(paths))

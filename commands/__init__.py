@@ -1,1 +1,1 @@
-"""One module for each command. Its `run` calls a workflow and prints the result."""
+"""One module for each command. Its `run` prints the result, and the Python API calls the function behind it."""

@@ -1,9 +1,57 @@
 """`audit`: find copies, leaks and doubtful labels."""
 
+import dataclasses
+import os
 import shlex
 
+from ..auditing import photos, report
+from ..auditing.findings import find_all
+from ..auditing.survey import survey
+from ..base.console import notice
+from ..base.errors import UsageError
+from ..base.files import storage
+from ..datasets.records.indexer import Indexer
+from ..datasets.sets.opening import open_run_data
+from ..lookalikes.descriptors import Embedder
+from ..planning.plan import earlier_run, given_flags
+from ..planning.source_records import with_unused_splits
+from ..settings.build import BuildSettings
 from ..settings.inspection import AuditSettings
-from ..workflows.audit.auditing import audit
+from .build import open_source
+
+
+@dataclasses.dataclass(frozen=True)
+class Audited:
+    summary: list[list[str]]
+    findings: int
+    table: str
+    page: str
+
+
+def audit(settings: AuditSettings) -> Audited:
+    table, page = (os.path.join(settings.output, name) for name in (report.TABLE, report.PAGE))
+    if (exclude := settings.request.flags.exclude) and os.path.realpath(exclude) == os.path.realpath(table):
+        raise UsageError(f"The new findings would replace --exclude={exclude}. Choose another --output.")
+    report.check_folder(settings.output)
+    collection = _collection(settings)
+    embedder = Embedder(settings.init_from, settings.image_size, settings.plugin)
+    with storage.failing_as("Cannot read the data", "Check your access to it."):
+        surveyed = survey(collection, embedder)
+    if any(len(photo.labels) > 1 for photo in surveyed.photos):
+        notice("some images have several labels, so labels are doubted only where copies disagree.")
+    findings = find_all(surveyed, collection.training_set)
+    report.write_report(settings.output, findings, surveyed.photos, embedder.origin)
+    return Audited(report.summary(findings, surveyed.photos), len(findings), table, page)
+
+
+def _collection(settings: AuditSettings) -> photos.Collection:
+    request = settings.request
+    if request.flags.source:
+        return photos.of_source(open_source(BuildSettings.sharing(request.flags, output_directory=settings.output)))
+    flags = with_unused_splits(given_flags(request, earlier_run(request, trains=False)))
+    data = open_run_data(flags, Indexer(flags.cache_records))
+    data.require_whole_shards()
+    return photos.of_records(data)
 
 
 def run(settings: AuditSettings) -> None:

@@ -1,15 +1,51 @@
 """`diagnose`: a table of the stages' speeds and the remedies for people, and then one line of JSON."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Sequence
 
 from ..base.console import counted
 from ..base.files.json_data import to_json
+from ..diagnosis.measuring import measure
+from ..diagnosis.rates import Rates
+from ..diagnosis.remedies import Remedy, find_remedies
+from ..planning.plan import connect, earlier_run, plan_run
+from ..planning.source_records import with_temporary_records
+from ..planning.summary import say_summary
 from ..settings.inspection import DiagnoseSettings
-from ..workflows.diagnose.diagnosis import diagnose
-from ..workflows.diagnose.rates import Rates
-from ..workflows.diagnose.remedies import Remedy
+from ..trainer.distribute import strategies
+from ..trainer.logdir import checkpoints
+
+
+@dataclasses.dataclass(frozen=True)
+class Diagnosis:
+    rates: Rates
+    remedies: list[Remedy]
+    steps_left: int
+    batch_size: int
+
+
+def diagnose(settings: DiagnoseSettings) -> Diagnosis | None:
+    """Only the chief gets the result."""
+    request, seconds = settings.request, settings.seconds_per_stage
+    with connect(request, trains=False) as cluster, contextlib.ExitStack() as stack:
+        with cluster.together("start"):
+            earlier = earlier_run(request, trains=False)
+            steps_taken = max(checkpoints.saved_steps(request.flags.logdir), default=0) if earlier else 0
+            request = stack.enter_context(with_temporary_records(request, earlier))
+            plan = plan_run(request, cluster, earlier, steps_taken)
+            strategies.configure(cluster, plan.settings, plan.data.reads_local_files)
+        cluster.require_agreement(plan.shared_facts())
+        state, loaded = plan.new_state(cluster)
+        say_summary(plan, cluster, state, loaded, names_logdir=earlier is not None)
+        measured = measure(plan, cluster, state, seconds)
+    if not cluster.is_chief:
+        return None
+    steps_left = max(plan.settings.max_iters - steps_taken, 0) or plan.settings.max_iters
+    remedies = find_remedies(plan, cluster, measured, seconds / 3)
+    return Diagnosis(measured.rates, remedies, steps_left, plan.settings.batch_size)
+
 
 _MEANINGS = {
     "read": "records from storage",

@@ -1,8 +1,8 @@
 """`eval`: score a model on validation or retrieval data, and print one JSON object."""
 
 from ..base.console import print_json
+from ..evaluation.evaluating import evaluated
 from ..settings.inference import EvalSettings
-from ..workflows.evaluation import evaluated
 
 
 def run(settings: EvalSettings) -> None:

@@ -1,8 +1,8 @@
 """`index`: describe a collection of photos, to search it."""
 
 from ..base.console import counted
+from ..retrieval.indexing import index
 from ..settings.retrieval import IndexSettings
-from ..workflows.search.indexing import index
 
 
 def run(settings: IndexSettings) -> None:

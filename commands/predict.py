@@ -1,8 +1,8 @@
 """`predict`: one JSON line per image, with its likeliest class."""
 
 from ..base.console import print_json
+from ..inference.prediction import predict
 from ..settings.inference import PredictSettings
-from ..workflows.prediction import predict
 
 
 def run(settings: PredictSettings) -> None:

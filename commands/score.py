@@ -1,8 +1,8 @@
 """`score`: the benchmarks' own metrics from files of results, in percent."""
 
 from ..base.console import print_json
+from ..scoring.benchmarks import score
 from ..settings.retrieval import ScoreSettings
-from ..workflows.search.scoring import score
 
 
 def run(settings: ScoreSettings) -> None:

@@ -1,8 +1,124 @@
 """`search`: one JSON line per query, with the photos of the index that are most like it."""
 
-from ..base.console import print_json
+import functools
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..base.console import counted, notice, print_json, say
+from ..base.errors import UserError, listing
+from ..base.files import storage
+from ..base.files.text import normalized, trimmed
+from ..datasets.images.finding import find_photos, raise_unreadable
+from ..datasets.images.reading import rgb_or_none
+from ..retrieval.describing import Box
+from ..retrieval.indexing import HOW_TO_UPDATE
+from ..retrieval.photos import QUERY_SPLITS, Named, source_photos
+from ..retrieval.results_page import MARKS, report_page
+from ..retrieval.searcher import Answer, Searcher
+from ..scoring.result_files import RECOGNITION_HEADER, image_id, recognition_table, require_own_ids
+from ..scoring.revisited import read_ground_truth
 from ..settings.retrieval import SearchSettings
-from ..workflows.search.searching import search
+
+
+def search(settings: SearchSettings) -> Iterator[Answer]:
+    """The files are written after the last answer, even if some queries cannot be read."""
+    queries, boxes = _queries(settings)
+    searcher, problems = _open(settings, queries), dict[int, str]()
+    answers, failures, has_warned = [], 0, False
+    given = _as_they_come(searcher, settings) if settings.reads_input else None
+    for answer in given or searcher.search(queries, settings, problems, boxes):
+        yield answer
+        failures += "error" in answer
+        has_warned = has_warned or _warn_of_stale(answer)
+        if (settings.report or settings.output) and "error" not in answer:
+            answers.append(answer)
+    if settings.report and answers:
+        _write_report(settings.report, answers, queries, searcher)
+    if settings.output and answers:
+        _write_table(settings.output, answers)
+    raise_unreadable([str(query.path) for query in queries], problems, "answer")
+    if failures:
+        raise UserError(f"{counted(failures, 'path')} got an `error` in place of an answer.")
+
+
+def _queries(settings: SearchSettings) -> tuple[list[Named], list[Box]]:
+    if settings.source:
+        return source_photos(settings, QUERY_SPLITS)[0], []
+    paths, boxes = [] if settings.reads_input else find_photos(settings.images), []
+    if settings.crops:
+        by_name, truth = {image_id(path): path for path in paths}, read_ground_truth(settings.crops)
+        if missing := [name for name in truth.queries if name not in by_name]:
+            raise UserError(
+                f"--images lacks these queries of {settings.crops}. Name the data set's folder:{listing(missing, 5)}"
+            )
+        paths, boxes = [by_name[name] for name in truth.queries], [query.box for query in truth.queries.values()]
+    return [Named(path, path) for path in paths], boxes
+
+
+def _open(settings: SearchSettings, queries: Sequence[Named]) -> Searcher:
+    """Refuses first whatever would fail after the last answer."""
+    if settings.report:
+        storage.check_output(settings.report, "report", MARKS)
+    if settings.output:
+        storage.check_output(settings.output, "output", (RECOGNITION_HEADER,))
+        require_own_ids(str(query.path) for query in queries)
+    searcher = Searcher(settings.index_path, settings.plugin)
+    with searcher.current() as stored:
+        if not len(stored):
+            raise UserError(f"The index in {settings.index_path} has no photos. Add some with `index --images`.")
+    if settings.output or settings.min_score is not None:
+        searcher.require_labels("output" if settings.output else "min_score")
+    return searcher
+
+
+def _as_they_come(searcher: Searcher, settings: SearchSettings) -> Iterator[Answer]:
+    searcher.describer.embed([np.zeros((8, 8, 3), np.uint8)])  # So that the first query is as fast as the others.
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")  # A file's name need not be valid text.
+    say("Ready for one path a line.")
+    for path in filter(None, map(_as_meant, sys.stdin)):
+        problems: dict[int, str] = {}
+        yield from searcher.search([Named(path, path)], settings, problems)
+        yield from ({"query": path, "error": problem} for problem in problems.values())
+
+
+def _as_meant(line: str) -> str:
+    """A path that was pasted or dragged into a terminal may have spaces or quotes around it."""
+    if os.path.lexists(path := line.rstrip("\r\n")):
+        return path
+    path = trimmed(path)
+    return os.path.expanduser(path[1:-1] if len(path) > 2 and path[0] == path[-1] in "'\"" else path)
+
+
+def _warn_of_stale(answer: Answer) -> bool:
+    stale = next((each for each in answer.get("results", ()) if "stale" in each), None)
+    if stale:
+        notice(f"{stale['path']} is {stale['stale']}, and such results are marked `stale`. {HOW_TO_UPDATE}")
+    return bool(stale)
+
+
+def _write_report(path: str, answers: list[Answer], queries: Sequence[Named], searcher: Searcher) -> None:
+    """Without a --source, a query has the label of its own entry, or its folder's name if that is a label."""
+    images, truths = {each.path: each.image for each in queries}, {each.path: each.label for each in queries}
+    with searcher.current() as stored:
+        labels = {entry.label for entry in stored} if stored.has_labels else set()
+        for query in (answer["query"] for answer in answers if not truths.get(answer["query"])):
+            entry = stored.get(os.path.abspath(query))
+            folder = normalized(os.path.basename(os.path.dirname(os.path.abspath(query))))
+            truths[query] = (entry and entry.label) or (folder if folder in labels else None)
+    read = functools.partial(rgb_or_none, white_level=searcher.describer.model.white_level)
+    page = report_page(answers, lambda name: read(images.get(name, name)), truths if labels else {}, labels)
+    storage.write_output(path, page, "report", MARKS)
+    say(f"Report: {path}")
+
+
+def _write_table(path: str, answers: list[Answer]) -> None:
+    storage.write_output(path, recognition_table(answers), "output", (RECOGNITION_HEADER,))
+    say(f"Labels: {path}")
 
 
 def run(settings: SearchSettings) -> None:

@@ -1,1 +1,1 @@
-"""Search, matching and their scores, on NumPy arrays. Nothing here knows about models."""
+"""The index, search in it, and matching."""

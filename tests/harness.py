@@ -22,9 +22,9 @@ from evenstep.datasets.sets.opening import open_run_data
 from evenstep.flags import parse
 from evenstep.models.backbones.registry import BACKBONES
 from evenstep.models.tasks.registry import TASKS
+from evenstep.planning.plan import plan_run
 from evenstep.settings import resolution
 from evenstep.settings.train import TrainSettings
-from evenstep.workflows.plan import plan_run
 from main import main
 from tests import shortcuts
 from tests.parts import CPU

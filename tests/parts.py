@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from evenstep.base.targets import Targets
+from evenstep.classes.targets import Targets
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.train import TrainSettings
 from evenstep.trainer.distribute.cluster import Cluster

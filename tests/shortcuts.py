@@ -12,9 +12,10 @@ from evenstep.datasets.pipeline.feeds import TrainingFeed, endless
 from evenstep.datasets.pipeline.validation_feed import ValidationFeed
 from evenstep.datasets.preprocessing import chain
 from evenstep.datasets.preprocessing.chain import Preprocessing
+from evenstep.evaluation import evaluating as evaluation
+from evenstep.inference import model
 from evenstep.trainer import loop
 from evenstep.trainer.step.steps import CallOutputs, StepOutputs
-from evenstep.workflows import evaluation, model
 
 _INPUT_SETTINGS = (
     *("batch_size", "seed", "shuffle_block", "class_balance", "augment_repeats"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ..base.targets import Targets
+from ..classes.targets import Targets
 from ..settings.train import TrainSettings
 from .bad_records import explained
 from .distribute.cluster import Cluster

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
-from ..base.targets import Targets
+from ..classes.targets import Targets
 
 Batch = dict[str, tf.Tensor]
 TOTAL_LOSS = "loss/total"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from ...base import randomness
-from ...base.targets import Targets
+from ...classes.targets import Targets
 from ...settings.data_refs import names_real_data, training_ref, without_scored_sets
 from ...settings.train import TrainFlags, TrainSettings
 from ..preprocessing.chain import Preprocessing

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import tensorflow as tf
 
 from ...base import randomness
-from ...base.targets import Targets
+from ...classes.targets import Targets
 from ...settings.train import TrainSettings
 from ..preprocessing.chain import Preprocessing, describe_failure
 from ..preprocessing.mixing import Mixing, training_targets

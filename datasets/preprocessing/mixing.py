@@ -4,7 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from ...base.targets import Targets
+from ...classes.targets import Targets
 from ...settings.train import TrainFlags
 from ..ops.masks import box_anywhere
 from ..ops.op import Chance, per_image, size_of

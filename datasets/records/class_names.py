@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...base.class_matching import without_numbers
 from ...base.errors import UserError
 from ...base.files import storage
 from ...base.files.text import decode_lines, normalized
+from ...classes.matching import without_numbers
 from .temporary import source_behind
 
 LABELS_FILE = "labels.txt"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ...base.class_matching import UNKNOWN, is_unnamed, match_classes
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing, suggestion
+from ...classes.matching import UNKNOWN, is_unnamed, match_classes
 from ...settings.train import TrainFlags
 from ..records.class_names import ClassNames
 from ..records.record_set import RecordSet

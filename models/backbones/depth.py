@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from ...base.weight_names import BACKBONE, is_in_backbone, named_weights
+from ..weight_names import BACKBONE, is_in_backbone, named_weights
 
 
 def depth_groups(layer: tf_keras.layers.Layer, group_starts: str) -> dict[str, int]:

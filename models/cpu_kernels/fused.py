@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from ...base.cpu_tuning import may_tune
+from .tuning import may_tune
 
 _LEAST_VALUES = 2**16  # Below this, a call to XLA costs more than it saves.
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tf_keras import layers
 
-from ...base.cpu_tuning import may_tune
+from .tuning import may_tune
 
 _TILE = 4
 _PADDED = _TILE + 2

@@ -3,7 +3,7 @@
 import tensorflow as tf
 from tf_keras import initializers, layers
 
-from ...base.targets import Targets
+from ...classes.targets import Targets
 from ...settings.model import ClassifierFlags
 from ...settings.train import TrainFlags, TrainSettings
 from ..backbones.backbone import Backbone, deepest, dropout

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_keras import initializers, layers
 
 from ...base.errors import UsageError
-from ...base.targets import Targets
+from ...classes.targets import Targets
 from ...settings.export import BOTH
 from ...settings.model import DelfFlags
 from ...settings.options import Values

@@ -7,8 +7,8 @@ import tensorflow as tf
 import tf_keras
 from tf_keras import layers
 
-from ...base.recorded_products import is_recorded, recorded_product
 from ..cpu_kernels.fused import pays_to_fuse
+from .recorded_products import is_recorded, recorded_product
 
 _ATTENTION_L2 = 1e-4
 

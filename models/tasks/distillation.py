@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...base.targets import Targets
+from ...classes.targets import Targets
 from .task import CLASSES, unit_descriptors
 
 _LUMINANCE = (0.299, 0.587, 0.114)

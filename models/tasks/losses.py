@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from ...base.targets import Targets
+from ...classes.targets import Targets
 
 
 def cross_entropy(logits: tf.Tensor, targets: Targets, smoothing: float = 0.0) -> tf.Tensor:

@@ -7,10 +7,10 @@ import numpy as np
 
 from ...base.console import notice
 from ...base.files.paths import absolute
-from ...base.weight_names import BACKBONE, is_in_backbone
 from ...settings.layers import TrainRequest
 from ...settings.options import Values
 from ...settings.train import TrainFlags
+from ..weight_names import BACKBONE, is_in_backbone
 from .hub import is_on_hub
 from .pretrained import Pretrained, Tensors
 

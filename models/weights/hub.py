@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...base.class_matching import wordnet_ids
 from ...base.console import in_terminal
 from ...base.errors import UserError, reason
+from ...classes.matching import wordnet_ids
 
 PREFIX = "hf:"
 CONFIG, PREPROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"

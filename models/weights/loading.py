@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from ...base.calls import parse_options
-from ...base.class_matching import UNKNOWN, is_unnamed, match_classes
 from ...base.console import counted
 from ...base.errors import UserError, listing
-from ...base.weight_names import is_in_backbone, named_weights
+from ...classes.matching import UNKNOWN, is_unnamed, match_classes
 from ..backbones.positions import resized_positions
+from ..weight_names import is_in_backbone, named_weights
 from .pretrained import Pretrained
 
 _POSITIONS = "backbone/positions"

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...base.errors import reason
 from ...base.files import checkpoint_files
-from ...base.weight_names import OUR_MARK
 from ...settings.data import DELF_VALUE_RANGE
 from ...settings.train import TrainSettings
+from ..weight_names import OUR_MARK
 from .pretrained import Pretrained, Tensors, UnknownWeights, resnet_settings
 
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"

@@ -5,7 +5,7 @@ import sys
 import pytest
 import tensorflow as tf
 
-from evenstep.workflows import planned_run
+from evenstep.planning import planned_run
 from tests.harness import finish, launch, user_error
 
 

@@ -7,7 +7,7 @@ import pytest
 from evenstep.base.errors import UserError
 from evenstep.base.files.tables import Table
 from evenstep.base.files.text import decode_lines
-from evenstep.retrieval.result_files import read_predictions
+from evenstep.scoring.result_files import read_predictions
 from evenstep.settings.recipes import read_recipe
 
 # Short or odd, so that scores of how much a reading looks like prose pick the wrong one.

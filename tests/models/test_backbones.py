@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.base.weight_names import named_weights
 from evenstep.models.backbones.backbone import LOCAL_FEATURES
 from evenstep.models.backbones.registry import BACKBONES, find_backbone
 from evenstep.models.tasks.registry import build_task
+from evenstep.models.weight_names import named_weights
 from evenstep.trainer.logdir.checkpoints import Checkpoints
 from evenstep.trainer.step.accumulation import Accumulator
 from evenstep.trainer.step.update import Update

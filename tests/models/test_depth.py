@@ -4,10 +4,10 @@ import pytest
 import tf_keras
 from tf_keras import layers
 
-from evenstep.base.weight_names import is_in_backbone, named_weights
 from evenstep.models.backbones.backbone import Backbone
 from evenstep.models.backbones.registry import find_backbone
 from evenstep.models.tasks.registry import build_task
+from evenstep.models.weight_names import is_in_backbone, named_weights
 from tests.parts import IMAGES, settings_for
 
 

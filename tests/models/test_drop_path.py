@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from evenstep.base import randomness
 from evenstep.base.errors import UsageError
-from evenstep.base.weight_names import named_weights
 from evenstep.models.backbones.drop_path import DropPath
 from evenstep.models.backbones.registry import find_backbone
 from evenstep.models.tasks.registry import build_task
+from evenstep.models.weight_names import named_weights
 from tests.harness import assert_close, checkpoint, evenstep, slow_cases
 from tests.parts import IMAGES, settings_for
 

@@ -12,12 +12,12 @@ import tensorflow as tf
 from PIL import Image
 from safetensors.numpy import save_file
 
+from evenstep.inference.model import open_model
+from evenstep.inference.weight_sources import open_weights
 from evenstep.models.weights import hub
 from evenstep.models.weights.pytorch import efficientnets, timm_vits
 from evenstep.settings.inference import ModelChoice
 from evenstep.settings.layers import TrainRequest
-from evenstep.workflows.model import open_model
-from evenstep.workflows.weight_sources import open_weights
 from tests.harness import (
     SHARED_DATA,
     edit_json,

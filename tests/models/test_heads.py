@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from evenstep.base.weight_names import named_weights
 from evenstep.models.tasks.registry import build_task
+from evenstep.models.weight_names import named_weights
 from evenstep.models.weights.loading import load_weights
 from evenstep.models.weights.pretrained import Pretrained
 from tests.parts import IMAGES, settings_for

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.base.targets import Targets
-from evenstep.base.weight_names import named_weights
+from evenstep.classes.targets import Targets
 from evenstep.models.tasks import delf_heads, losses
 from evenstep.models.tasks.losses import sigmoid_cross_entropy
 from evenstep.models.tasks.registry import build_task
+from evenstep.models.weight_names import named_weights
 from evenstep.settings.train import TrainSettings
 from tests.harness import (
     SHARED_DATA,

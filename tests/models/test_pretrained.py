@@ -12,16 +12,16 @@ import tensorflow as tf
 import tf_keras
 from PIL import Image
 
-from evenstep.base.weight_names import named_weights
 from evenstep.datasets.preprocessing.op_strings import for_any_size
+from evenstep.inference.model import open_model
+from evenstep.inference.weight_sources import open_weights
 from evenstep.models.tasks.registry import build_task
+from evenstep.models.weight_names import named_weights
 from evenstep.models.weights import hub
+from evenstep.planning.teacher import open_teacher
 from evenstep.settings.inference import ModelChoice
 from evenstep.settings.layers import TrainRequest
 from evenstep.settings.train import TrainSettings
-from evenstep.workflows.model import open_model
-from evenstep.workflows.teacher import open_teacher
-from evenstep.workflows.weight_sources import open_weights
 from tests.harness import (
     SHARED_DATA,
     assert_close,

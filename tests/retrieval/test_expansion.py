@@ -8,8 +8,8 @@ from evenstep.retrieval import index_store
 from evenstep.retrieval.expansion import expanded_ranking
 from evenstep.retrieval.index_parts import Entry
 from evenstep.retrieval.index_store import Descriptors
-from evenstep.retrieval.metrics import average_precision_at_100, score_by_label
 from evenstep.retrieval.neighbours import unit
+from evenstep.scoring.retrieval import average_precision_at_100, score_by_label
 from tests.harness import printed, user_error
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from evenstep import flags
 from evenstep.base.runtime import prefer_onednn
+from evenstep.planning.plan import given_flags
 from evenstep.settings.layers import TrainRequest
 from evenstep.settings.train import TrainSettings
-from evenstep.workflows.plan import given_flags
 from tests.harness import ROOT, evenstep, resolved, user_error
 
 

@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from evenstep.workflows import training
+from evenstep.commands import train as training
 from tests.harness import TIMINGS, dry_run, event_steps, metrics, user_error
 
 SCORES = [0.9, 0.2, 0.1, 0.3, 0.3, 0.2, 0.25, 0.4, 0.1, 0.1]  # By step.

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ...base.errors import UserError
 from ...base.files import checkpoint_files, storage
 from ...base.files.json_data import from_json
-from ...base.weight_names import OUR_MARK
+from ...models.weight_names import OUR_MARK
 from ..evaluation import AVERAGED, PREFIX
 from ..step.state import TrainState
 

@@ -13,7 +13,7 @@ from ...base.errors import UserError, listing, reason
 from ...base.files import checkpoint_files, storage
 from ...base.signals import Stopped
 from ...base.tf_internals import CheckpointState
-from ...base.weight_names import OUR_MARK
+from ...models.weight_names import OUR_MARK
 from ..step.state import TrainState
 
 FOLDER = "delf_tf2-ckpt"

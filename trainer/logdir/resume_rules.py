@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from ...base.class_matching import without_numbers
 from ...base.console import notice
 from ...base.errors import UsageError, UserError, listing
+from ...classes.matching import without_numbers
 from ...settings.options import OnResume, options_of
 from ...settings.train import TrainFlags, TrainSettings
 from ..step.optimizers import Schedule

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ...base.cpu_tuning import tuning_for_cpu
 from ...base.errors import UserError
-from ...base.recorded_products import recording_products
+from ...models.cpu_kernels.tuning import tuning_for_cpu
+from ...models.tasks.recorded_products import recording_products
 from ...settings.train import TrainSettings
 from ..distribute.buckets import sum_over_replicas
 from ..distribute.cluster import Cluster

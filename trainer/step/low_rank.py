@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from ...base.recorded_products import Recorded
 from ...base.tf_internals import dynamic_update_slice
+from ...models.tasks.recorded_products import Recorded
 from ...settings.train import TrainSettings
 from .state import TrainState
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tf_keras
 from tf_keras.optimizers import schedules
 
-from ...base.weight_names import is_in_backbone
+from ...models.weight_names import is_in_backbone
 from ...settings.forms import drop_shares
 from ...settings.train import TrainSettings
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_keras
 
 from ...base.errors import UsageError
-from ...base.weight_names import is_in_backbone, named_parts, named_weights
+from ...models.weight_names import is_in_backbone, named_parts, named_weights
 from ...settings.train import TrainSettings
 from ..protocols import Objective, Task
 from .ema import Ema

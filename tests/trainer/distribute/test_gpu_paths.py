@@ -12,13 +12,13 @@ from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 
 from evenstep import flags
 from evenstep.base.runtime import borrowing_tensorflow
+from evenstep.commands.train import make_validator
 from evenstep.models.tasks.delf import Delf
+from evenstep.planning.plan import plan_run
 from evenstep.trainer.distribute import devices, strategies
 from evenstep.trainer.distribute.cluster import Cluster
 from evenstep.trainer.step.accumulation import Accumulator
 from evenstep.trainer.step.steps import Steps
-from evenstep.workflows.plan import plan_run
-from evenstep.workflows.training import make_validator
 from tests.harness import arguments, config, dry_run, slow_cases
 from tests.shortcuts import shared_preprocessing
 

@@ -4,13 +4,13 @@ import pytest
 import tensorflow as tf
 
 from evenstep import flags
+from evenstep.evaluation.evaluating import scored_feeds
 from evenstep.models.tasks.registry import build_task
+from evenstep.planning.plan import plan_run
 from evenstep.trainer.distribute.cluster import Cluster
 from evenstep.trainer.evaluation import Validator
 from evenstep.trainer.step.state import create_state
 from evenstep.trainer.step.steps import Steps
-from evenstep.workflows.evaluation import scored_feeds
-from evenstep.workflows.plan import plan_run
 from tests.harness import arguments, dry_run, metrics, quick_run, user_error
 from tests.shortcuts import shared_preprocessing, unoptimised_graphs
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from evenstep.inference.model import open_model
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.inference import ModelChoice
 from evenstep.settings.train import TrainSettings
 from evenstep.trainer.logdir import best
 from evenstep.trainer.step.state import create_state
-from evenstep.workflows.model import open_model
 from tests.harness import metrics, quick_run, tensors
 
 

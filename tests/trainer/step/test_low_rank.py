@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.base.recorded_products import Recorded
 from evenstep.base.runtime import borrowing_tensorflow
+from evenstep.models.tasks.recorded_products import Recorded
 from evenstep.trainer.step import low_rank
 from evenstep.trainer.step.low_rank import ClassMatrix, LowRankGradient, factors_of
 from tests.harness import assert_equal_steps, metrics, quick_run

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from evenstep.inference.model import open_model
 from evenstep.settings.inference import ModelChoice
 from evenstep.settings.train import TrainSettings
 from evenstep.trainer.step.accumulation import Accumulator
 from evenstep.trainer.step.optimizers import Schedule
-from evenstep.workflows.model import open_model
 from tests.harness import (
     assert_close,
     assert_identical_runs,

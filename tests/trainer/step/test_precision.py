@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from evenstep.base.targets import Targets
+from evenstep.classes.targets import Targets
 from evenstep.models.tasks.classifier import Classifier
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.train import TrainSettings

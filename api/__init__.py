@@ -1,0 +1,1 @@
+"""What `evenstep_api` offers to programs and to plugins."""

@@ -1,0 +1,225 @@
+"""The functions and classes of `evenstep_api`. Each imports its workflow late, since that loads TensorFlow."""
+
+import contextlib
+import functools
+import os
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from .. import flags
+from ..base.console import notice
+from ..base.errors import UsageError, UserError, explaining_system_errors
+from ..base.runtime import borrowing_tensorflow
+from ..base.signals import Stopped
+from ..settings.inference import ModelChoice
+from ..settings.layers import TrainRequest
+from ..settings.options import options_of
+from ..settings.retrieval import SearchSettings
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ..commands.build import Built
+    from ..datasets.images.reading import ImageInput
+    from ..inference.model import TrainedModel
+    from ..inference.prediction import Predictor
+    from ..retrieval.describing import Describer
+    from ..retrieval.indexing import Indexed
+    from ..retrieval.searcher import Searcher
+    from ..retrieval.updating import Changes
+
+
+class _Borrowing:
+    """When calls in several threads overlap, the first notes the process's state and the last puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._state = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                self._state.enter_context(borrowing_tensorflow())
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                self._state.close()
+
+
+_borrowing = _Borrowing()
+
+
+@contextlib.contextmanager
+def session() -> Iterator[None]:
+    """Loads TensorFlow and explains system errors as `main` does, and restores the process's state afterwards."""
+    try:
+        with _borrowing, explaining_system_errors():
+            yield
+    except Stopped as stop:  # The run is saved, so the caller's own handler may now have the signal.
+        signal.raise_signal(stop.signal_number)
+        raise KeyboardInterrupt from None
+
+
+def build(**keywords: Any) -> "Built":
+    """Turns images into records. Returns the `patterns` and `examples` of each split, and the `class_names`."""
+    settings = flags.from_keywords("build", keywords)
+    with session():
+        from ..commands import build as building
+
+        return building.build(settings)
+
+
+def train(**keywords: Any) -> dict[str, Any]:
+    """Trains or resumes a run, and returns the last line of its metrics.jsonl. Workers other than the chief get {}."""
+    request = flags.from_keywords("train", keywords)
+    with session():
+        from ..commands import train as training
+
+        return result.metrics if (result := training.train(request)) else {}
+
+
+def evaluate(**keywords: Any) -> dict[str, Any]:
+    """Returns the scores that `eval` prints."""
+    settings = flags.from_keywords("eval", keywords)
+    with session():
+        from ..evaluation import evaluating as evaluation
+
+        with evaluation.evaluated(settings) as result:
+            try:
+                result.save_files(settings)
+            except UserError as error:  # The scores may have taken hours.
+                notice(str(error))
+        return result.scores
+
+
+def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
+    """Opens whatever --init_from takes. The keywords are those flags of `predict` that choose the model."""
+    given = flags.read_keywords("predict", keywords | {"init_from": source})
+    if misplaced := given.keys() & flags.COMMANDS["predict"].own_options.keys() - options_of(ModelChoice).keys():
+        raise UsageError(f"{min(misplaced)} is an argument of the model's `predict`, not of `load`.")
+    own = {name: given.pop(name) for name in options_of(ModelChoice) if name in given}
+    with session():
+        from ..inference.model import open_model
+        from ..inference.weight_sources import our_config
+
+        # Opened as a run, it has its plugins and a choice of checkpoints.
+        if not given and our_config(own["init_from"]):
+            own["logdir"] = own.pop("init_from")
+        return Model(open_model(ModelChoice.from_flags(own | {"request": TrainRequest(given)})))
+
+
+def index(**keywords: Any) -> "Indexed":
+    """Starts an index or brings one up to date. Returns the counts that `index` prints."""
+    settings = flags.from_keywords("index", keywords)
+    with session():
+        from ..retrieval import indexing
+
+        return indexing.index(settings)
+
+
+def open_index(index_path: str | os.PathLike[str], plugin: Any = None) -> "Index":
+    """Opens a folder that `index` made."""
+    given = flags.read_keywords("search", {"index_path": index_path, "plugin": plugin})
+    with session():
+        from ..retrieval.searcher import Searcher
+
+        return Index(Searcher(given["index_path"], given.get("plugin", ())))
+
+
+class Model:
+    """Its methods take an image or a list of them: paths, folders, globs, bytes, Pillow images or uint8 arrays."""
+
+    def __init__(self, model: "TrainedModel") -> None:
+        self._model = model
+        self.class_names = list(model.class_names)
+
+    def predict(
+        self, images: Any, top_k: int = 1, batch_size: int = 32, min_score: float | None = None
+    ) -> list[dict[str, Any]]:
+        """The lines of `predict`. An image that is no file has None for its `path`."""
+        numbers = flags.read_keywords("predict", {"top_k": top_k, "batch_size": batch_size, "min_score": min_score})
+        with session():
+            return list(self._predictor.predict(_inputs(images), **numbers))
+
+    def embed(self, images: Any) -> "np.ndarray":
+        """The descriptors that `index` would store: a row of unit length for each image."""
+        with session():
+            return self._describer.embed(_inputs(images))
+
+    @functools.cached_property
+    def _predictor(self) -> "Predictor":
+        from ..inference.prediction import Predictor
+
+        return Predictor(self._model)
+
+    @functools.cached_property
+    def _describer(self) -> "Describer":
+        from ..retrieval.describing import Describer
+
+        return Describer(self._model)
+
+
+class Index:
+    """Each call sees the index as it is on the disk then. Threads may share it."""
+
+    def __init__(self, searcher: "Searcher") -> None:
+        self._searcher = searcher
+
+    def __len__(self) -> int:
+        with self._searcher.current() as stored:
+            return len(stored)
+
+    def search(
+        self, images: Any, top_k: int = 10, rerank: int = 0, expand: int = 0, min_score: float | None = None
+    ) -> list[dict[str, Any]]:
+        """The lines of `search`, for images as a `Model` takes them."""
+        numbers = {"top_k": top_k, "rerank": rerank, "expand": expand, "min_score": min_score}
+        wanted = SearchSettings(**flags.read_keywords("search", numbers))
+        problems: dict[int, str] = {}
+        with session():
+            from ..datasets.images.finding import path_of, raise_unreadable
+            from ..retrieval.photos import Named
+
+            queries = _inputs(images)
+            answers = list(self._searcher.search([Named(path_of(each), each) for each in queries], wanted, problems))
+            raise_unreadable(queries, problems, "answer")
+            return answers
+
+    def embed(self, images: Any) -> "np.ndarray":
+        """The descriptors that this index would store, with its own scales and `max_side`."""
+        with session():
+            return self._searcher.describer.embed(_inputs(images))
+
+    def add(self, images: Any, labels: Any = None, names: Any = None) -> "Changes":
+        """`labels` is one for all, or one for each image. An image that is no file needs a name, for its `path`."""
+        with session():
+            from ..retrieval.photos import named_photos
+
+            photos = named_photos(_inputs(images), labels, names)
+            with self._searcher.updating() as update:
+                update.add(photos, self._searcher.describer)
+            return update.changes
+
+    def remove(self, paths: Any) -> "Changes":
+        """Drops photos by their paths, names or folders. Their files are not touched."""
+        is_one = isinstance(paths, str) or not isinstance(paths, Iterable)
+        places = flags.read_keywords("index", {"remove": [paths] if is_one else [*paths]})
+        with session(), self._searcher.updating() as update:
+            update.remove(update.named(places["remove"]))
+        return update.changes
+
+    def prune(self) -> "Changes":
+        """As `index --prune`."""
+        with session(), self._searcher.updating() as update:
+            update.prune(self._searcher.describer)
+        return update.changes
+
+
+def _inputs(images: Any) -> list["ImageInput"]:
+    from ..datasets.images.finding import as_inputs
+
+    return as_inputs(images)

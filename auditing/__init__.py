@@ -1,0 +1,1 @@
+"""Finds copies, leaks and doubtful labels among the photos of a data set."""

@@ -1,0 +1,71 @@
+"""Reads each image once, and keeps what the comparisons need."""
+
+import dataclasses
+import tempfile
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from ..base.console import counted, notice
+from ..base.errors import UserError, listing, reason
+from ..base.parallel import in_threads
+from ..datasets.building.encoding import fingerprint_of
+from ..datasets.images.reading import UnreadableImage
+from ..lookalikes.descriptors import Embedder
+from .alignment import SIDE, thumbnail_of
+from .photos import Collection, Loader, Photo
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    photos: list[Photo]
+    descriptors: np.ndarray
+    thumbnails: np.ndarray  # Mapped from a temporary file, as they are six times the size of the descriptors.
+    fingerprints: list[bytes]
+    areas: list[int]
+
+
+def survey(collection: Collection, embedder: Embedder) -> Survey:
+    def examine(item: tuple[Photo, Loader]) -> str | tuple[Photo, bytes, int, np.ndarray, np.ndarray]:
+        photo, load = item
+        try:
+            rgb = load()
+        except UnreadableImage as error:
+            return f"{photo.id}: {error}"
+        return photo, fingerprint_of(rgb), rgb.width * rgb.height, thumbnail_of(rgb), embedder.prepare(rgb)
+
+    def prepared() -> Iterator[np.ndarray]:
+        for outcome in in_threads(examine, collection.photos):
+            if isinstance(outcome, str):
+                unreadable.append(outcome)
+            else:
+                facts.append(outcome[:3])
+                _set_aside(file, outcome[3])
+                yield outcome[4]
+
+    facts: list[tuple[Photo, bytes, int]] = []
+    unreadable: list[str] = []
+    with tempfile.TemporaryFile() as file:
+        descriptors = embedder.embed(prepared(), collection.count)
+        if not facts:
+            raise UserError(f"No image can be read. Check the paths:{listing(unreadable)}")
+        thumbnails = np.memmap(file, np.uint8, "r", shape=(len(facts), SIDE, SIDE, 3))
+    if unreadable:
+        notice(
+            f"left out {counted(len(unreadable), 'image')} that cannot be read, which the findings do not list. To "
+            f"train on a source that holds such files, add --allow_unreadable:{listing(unreadable)}"
+        )
+    photos, fingerprints, areas = map(list, zip(*facts, strict=True))
+    return Survey(photos, descriptors, thumbnails, fingerprints, areas)
+
+
+def _set_aside(file: BinaryIO, thumbnail: np.ndarray) -> None:
+    try:
+        file.write(thumbnail.tobytes())
+        file.flush()
+    except OSError as error:
+        raise UserError(
+            f"Cannot keep the thumbnails in {tempfile.gettempdir()}: {reason(error)}. "
+            f"Name a folder with {thumbnail.nbytes // 1000} kB of room for each image in the variable TMPDIR."
+        ) from None

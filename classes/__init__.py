@@ -1,0 +1,1 @@
+"""Class labels, as data and models share them."""

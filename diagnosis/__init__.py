@@ -1,0 +1,1 @@
+"""Times the stages of a run apart, and finds what would make it faster."""

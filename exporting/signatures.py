@@ -1,0 +1,179 @@
+"""The functions that an export offers. Those for descriptors have the names and shapes of DELF's exporters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from ..datasets.images.decoding import decode_image
+from ..datasets.images.in_graph.reading import as_record, read_upright
+from ..datasets.images.in_graph.resizing import at_described_size
+from ..datasets.ops.op import Op
+from ..datasets.preprocessing.op_strings import parse_steps
+from ..inference.model import TrainedModel
+from ..models.descriptors import GLOBAL_SCALES, LOCAL_SCALES, MAX_FEATURES, MAX_SIDE, Outputs
+from ..models.tasks.task import unit_descriptors
+from ..models.weight_names import named_weights
+from ..retrieval.describing import Describer
+from ..settings.export import BOTH, CLASSIFIER, GLOBAL, ExportSettings
+from ..settings.forms import parse_scales
+from ..trainer.multi_label import YES
+
+DEFAULT, BYTES, CLASSIFY, DESCRIBE = "serving_default", "serving_bytes", "classify_bytes", "describe_bytes"
+TFLITE_OUTPUTS = {CLASSIFIER: "probabilities", GLOBAL: "global_descriptor"}
+_IMAGE, _SCALES = {"input_image": ([None, None, 3], tf.uint8)}, {"input_scales": ([None], tf.float32)}
+_PHOTOS_AT_ONCE = 2  # A large one takes hundreds of megabytes while it is resized.
+_CHOSEN_SCALES = {"input_global_scales_ind": ([None], tf.int32)}
+_ENCODED = {"image_bytes": ([None], tf.string)}
+_SELECTION: dict[str, Any] = {"input_max_feature_num": ([], tf.int32), "input_abs_thres": ([], tf.float32)}
+
+
+def signatures(model: TrainedModel, kind: str, settings: ExportSettings) -> dict[str, Any]:
+    if kind == CLASSIFIER:
+        return _classifier(model)
+    return _global(model, settings) if kind == GLOBAL else _local(model, settings.iou, with_global=kind == BOTH)
+
+
+def cropping_of(model: TrainedModel) -> str:
+    """The part of --pp_eval that a client must do for the input `images`. Normalising is done inside."""
+    steps = parse_steps(model.settings.pp_eval, "pp_eval")
+    return "|".join(step.place.call for step in steps if isinstance(step.op, Op) and not step.op.normalises)
+
+
+def describe_input(model: TrainedModel) -> str:
+    return f"prepare its uint8 RGB `images` as in {cropping_of(model)}"
+
+
+def describe_white_level(model: TrainedModel) -> list[str]:
+    """For a format that takes pixels."""
+    advice = f"scale images of more than 8 bits so that {model.white_level:g} becomes 255"
+    return [advice] if model.white_level else []
+
+
+def variables_of(model: TrainedModel) -> tf.Module:
+    """A module of the variables alone. Saving Keras's layers would make the export need Keras and our classes."""
+    holder = tf.Module()
+    holder.weights = list(named_weights(model.task).values())
+    return holder
+
+
+def describe_bytes(describer: Describer) -> Any:
+    """A batch of encoded photos, to the descriptors that `index` stores."""
+    extractor, size = describer.model.extractor(), describer.model.settings.image_size
+
+    def describe(encoded: tf.Tensor) -> tf.Tensor:
+        upright = read_upright(encoded, describer.model.white_level)
+        photo = at_described_size(upright[tf.newaxis], size, describer.max_side)[0]
+        return extractor.pooled_descriptor(photo, tf.constant(describer.scales, tf.float32))
+
+    def describe_all(batch: tf.Tensor) -> Outputs:
+        rows = tf.map_fn(describe, batch, fn_output_signature=tf.float32, parallel_iterations=_PHOTOS_AT_ONCE)
+        return {"descriptors": rows}
+
+    return _traced(describe_all, _ENCODED)
+
+
+def for_tflite(model: TrainedModel, kind: str) -> Any:
+    """One image of the model's size, to its probabilities or its normalised descriptor."""
+
+    def compute(images: tf.Tensor) -> Outputs:
+        if kind == CLASSIFIER:
+            return {"probabilities": model.task.probabilities(model.normalise(images))}
+        return {"global_descriptor": unit_descriptors(model.task, model.normalise(images))}
+
+    size = model.settings.image_size
+    return _traced(compute, {"images": ([1, size, size, 3], tf.uint8)})
+
+
+def _classifier(model: TrainedModel) -> dict[str, Any]:
+    @tf.function(autograph=False)  # So that the signatures share one graph.
+    def classify(images: tf.Tensor) -> Outputs:
+        probabilities = model.task.probabilities(images)
+        best = tf.argmax(probabilities, axis=-1, output_type=tf.int32)
+        outputs = {"probabilities": probabilities, "class_index": best, "label": tf.gather(model.class_names, best)}
+        if not model.settings.multi_label:
+            return outputs
+        is_present = probabilities >= YES
+        return outputs | {
+            "is_present": is_present,
+            "label": tf.where(tf.reduce_any(is_present, 1), outputs["label"], ""),
+        }
+
+    size = model.settings.image_size
+    return {
+        DEFAULT: _traced(
+            lambda images: classify(model.normalise(images)), {"images": ([None, size, size, 3], tf.uint8)}
+        ),
+        BYTES: _from_bytes(model, classify),
+        CLASSIFY: _from_bytes(model, classify, lambda encoded: as_record(encoded, model.white_level)),
+        "class_names": _traced(lambda: {"class_names": tf.constant(model.class_names)}, {}),
+    }
+
+
+def _global(model: TrainedModel, settings: ExportSettings) -> dict[str, Any]:
+    extractor, pool = (
+        model.extractor(),
+        {"sum": tf.reduce_sum, "average": tf.reduce_mean}.get(settings.multi_scale_pool_type),
+    )
+
+    def at_scales(image: tf.Tensor, scales: tf.Tensor) -> Outputs:
+        descriptors = extractor.global_descriptors(image, scales)
+        descriptors = pool(descriptors, axis=0) if pool else descriptors
+        if settings.normalize_global_descriptor:
+            descriptors = tf.nn.l2_normalize(descriptors, axis=-1)
+        return {"global_descriptor" if pool else "global_descriptors": descriptors}
+
+    if settings.input_scales_list:
+        built_in = parse_scales(settings.input_scales_list)
+        default = _traced(lambda image: at_scales(image, tf.constant(built_in)), _IMAGE)
+    else:
+        inputs = _IMAGE | _SCALES | _CHOSEN_SCALES
+        default = _traced(lambda image, scales, chosen: at_scales(image, tf.gather(scales, chosen)), inputs)
+    return {
+        DEFAULT: default,
+        BYTES: _from_bytes(model, lambda x: {"global_descriptor": unit_descriptors(model.task, x)}),
+    }
+
+
+def _local(model: TrainedModel, iou: float, with_global: bool) -> dict[str, Any]:
+    extractor = model.extractor()
+
+    def extract(image: tf.Tensor, scales: tf.Tensor, most: Any, threshold: Any, chosen: Any = None) -> Outputs:
+        found = extractor.local_features(image, scales, most, threshold, iou)
+        descriptors = found.pop("global_descriptors")
+        return found | ({"global_descriptors": tf.gather(descriptors, chosen)} if with_global else {})
+
+    def from_bytes(encoded: tf.Tensor) -> Outputs:
+        image = decode_image(encoded, 3, precise=True)
+        sides = tf.cast(tf.shape(image)[:2], tf.float32)
+        factor = tf.minimum(1.0, MAX_SIDE / tf.reduce_max(sides))
+        shrunk = tf.image.resize(image, tf.maximum(1, tf.cast(tf.round(sides * factor), tf.int32)), antialias=True)
+        chosen = [LOCAL_SCALES.index(scale) for scale in GLOBAL_SCALES]
+        found = extract(
+            tf.saturate_cast(tf.round(shrunk), tf.uint8), tf.constant(LOCAL_SCALES), MAX_FEATURES, 0.0, chosen
+        )
+        return found | {"boxes": found["boxes"] / factor, "scales": found["scales"] / factor}
+
+    inputs = _IMAGE | _SCALES | _SELECTION | (_CHOSEN_SCALES if with_global else {})
+    return {DEFAULT: _traced(extract, inputs), BYTES: _traced(from_bytes, {"image_bytes": ([], tf.string)})}
+
+
+def _from_bytes(
+    model: TrainedModel, work: Callable[[tf.Tensor], Outputs], first: Callable[..., Any] = tf.identity
+) -> Any:
+    """A batch of encoded images, passed through `first` and preprocessed as for validation."""
+    preprocessing = model.preprocessing
+
+    def prepare(encoded: tf.Tensor) -> tf.Tensor:
+        seeds = tf.zeros([1, 3], tf.int32)
+        return preprocessing.preprocess_on_device(preprocessing(first(encoded), seeds[0])[tf.newaxis], seeds)[0]
+
+    return _traced(lambda batch: work(tf.map_fn(prepare, batch, fn_output_signature=tf.float32)), _ENCODED)
+
+
+def _traced(function: Callable[..., Outputs], inputs: dict[str, Any]) -> Any:
+    def by_name(**arguments: tf.Tensor) -> Outputs:
+        return function(*(arguments[name] for name in inputs))
+
+    specs = {name: tf.TensorSpec(shape, dtype, name) for name, (shape, dtype) in inputs.items()}
+    return tf.function(by_name, autograph=False).get_concrete_function(**specs)

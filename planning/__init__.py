@@ -1,0 +1,1 @@
+"""From flags to a run that is ready to start."""

@@ -1,0 +1,189 @@
+"""Resolves a run's settings, and finds every error that can be found before its model is built."""
+
+import contextlib
+import dataclasses
+import os
+
+from ..base.calls import options_text, parse_options
+from ..base.console import notice
+from ..base.errors import UsageError, UserError
+from ..base.files import storage
+from ..base.version import VERSION
+from ..datasets.pipeline.fake_feed import sized_like_real_data
+from ..datasets.preprocessing.chain import preprocessing_pair
+from ..datasets.records.indexer import Indexer
+from ..datasets.records.record_set import RecordSet
+from ..datasets.sets.opening import OpenedData, open_run_data
+from ..inference.weight_sources import note_assumptions, open_weights
+from ..models.backbones.registry import find_backbone
+from ..models.plugins import load_plugins, refuse_untrusted
+from ..models.tasks.registry import flags_of_other_tasks, task_class
+from ..models.weights.fine_tuning import fine_tuning_settings
+from ..models.weights.pretrained import Pretrained
+from ..settings import resolution
+from ..settings.data import LANDMARK_CLASSES
+from ..settings.data_refs import with_anchored_paths
+from ..settings.forms import NONE, plugin_paths
+from ..settings.layers import TrainRequest
+from ..settings.recipes import is_shipped
+from ..settings.train import TrainFlags, TrainSettings
+from ..trainer.distribute import strategies
+from ..trainer.distribute.cluster import Cluster
+from ..trainer.distribute.devices import best_precision, fix_thread_count
+from ..trainer.logdir import checkpoints, resume_rules
+from ..trainer.logdir.config import FILE, RunConfig, read_config
+from .planned_run import Plan
+from .source_records import is_unlabelled, provide_records
+from .teacher import open_teacher
+
+
+def connect(request: TrainRequest, trains: bool = True) -> contextlib.AbstractContextManager[Cluster]:
+    """Starts TensorFlow, whose thread count cannot change afterwards, and so cannot wait for the plan."""
+    with contextlib.suppress(UserError):  # Planning meets it again, when the other workers can be told.
+        fix_thread_count(given_flags(request, earlier_run(request, trains)))
+    return strategies.connect(request.flags)
+
+
+def plan_run(
+    request: TrainRequest,
+    cluster: Cluster,
+    earlier: RunConfig | None = None,
+    first_step: int = 0,
+    shared_folder: str = "",
+    owns_logdir: bool = False,
+) -> Plan:
+    """From the flags to the `TrainSettings`, once. The chief leaves the data's index in `shared_folder`."""
+    # The flags, over the stored run or over the recipe and the starting weights.
+    flags, weights = flags_and_weights(request, earlier, is_under_way=first_step > 0)
+    if is_unlabelled(flags):
+        flags = dataclasses.replace(flags, validation_split=NONE)
+    if teacher := open_teacher(flags):
+        flags = dataclasses.replace(flags, **teacher.student_settings(flags, request.typed))
+    if earlier:
+        resume_rules.refuse_fixed_changes(earlier.settings, flags)
+
+    # What follows from the model and the devices.
+    derived = dict(task_class(flags.task).derived_settings(flags, find_backbone(flags)))
+    derived["micro_batch_size"] = resolution.micro_batch_size(flags, request.typed, cluster.replicas)
+    if flags.precision == "auto":
+        derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
+    resolution.check_batch_augmentation(flags, derived["micro_batch_size"])
+    pp_train, pp_eval = preprocessing_pair(flags, cluster.augments_on_device(flags))
+    if weights and not earlier:
+        derived |= fine_tuning_settings(flags, request, weights)
+    for preprocessing in (pp_train, pp_eval) if flags.weight_source else ():
+        preprocessing.require_input(flags.value_range, weights.channels if weights else pp_train.channels)
+
+    # What follows from the data.
+    if flags.source and owns_logdir:
+        provide_records(flags, earlier)
+    data, train, examples = _open_data(flags, Indexer(flags.cache_records, shared_folder, shares=cluster.is_chief))
+    is_remote = train is not None and not train.is_local
+    derived["num_classes"] = data.classes.count
+    if flags.multi_label or (train and train.has_label_sets):
+        derived |= resolution.multi_label_settings(flags, request.typed, task_class(flags.task).MULTI_LABEL)
+        if train and not (earlier or flags.head_bias or "head_bias" in request.typed):
+            derived["head_bias"] = resolution.prior_bias(data.classes.examples_in(train).mean(), len(train))
+    derived["shuffle_block"] = flags.shuffle_block or (resolution.REMOTE_SHUFFLE_BLOCK if is_remote else 1)
+    derived |= resolution.run_length(flags, request.typed, examples)
+    if flags.source and not earlier and "eval_interval" not in request.typed:
+        derived["eval_interval"] = resolution.eval_interval(flags, derived["max_iters"], examples)
+
+    settings = TrainSettings(**vars(flags) | derived)
+    config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
+    config = _with_origins(config, earlier, weights)
+    if earlier:
+        resume_rules.refuse_other_data(earlier, config)
+    if teacher:
+        teacher = teacher.for_student(settings, config.class_names)
+        config = dataclasses.replace(config, teacher_digest=teacher.digest)
+    if earlier:
+        resume_rules.refuse_other_teacher(earlier, config)
+    if train:
+        data.require_valid(settings.max_bad_records)
+        for preprocessing in (pp_train, pp_eval):
+            preprocessing.check_claims(settings.num_classes, data.label_keys)
+    resolution.note_unused(settings, request.typed, flags_of_other_tasks(settings.task))
+    plan = Plan(config, earlier, data, train, pp_train, pp_eval, first_step, weights, teacher)
+    resolution.check_patience(settings, request.typed, plan.cadence.has_validation)
+    return plan
+
+
+def earlier_run(request: TrainRequest, trains: bool = True) -> RunConfig | None:
+    """The stored run in --logdir, if this command must follow its settings."""
+    logdir, is_complete = request.flags.logdir, request.names_training_data
+    if is_complete and not trains and "logdir" not in request.typed:
+        return None  # The --logdir comes from a recipe, so a run that is stored there is ignored.
+    config = read_config(logdir) if logdir else None
+    if config is None and not is_complete:
+        no_run = f"{logdir} holds no run to resume. " if logdir else ""
+        raise UsageError(f"{no_run}Name the training data with --source, --train_file_pattern or --dataset.")
+    # A run that never saved may be started again with other flags, such as a smaller batch.
+    return None if config and is_complete and not checkpoints.saved_steps(logdir) else config
+
+
+def flags_and_weights(
+    request: TrainRequest, earlier: RunConfig | None, is_under_way: bool
+) -> tuple[TrainFlags, Pretrained | None]:
+    """Also runs the plugins. The pretrained weights are opened only if the run has no checkpoint yet."""
+    flags, weights = given_flags(request, earlier), None
+    if earlier and flags.plugin != plugin_paths(request.flags.plugin):
+        refuse_untrusted(earlier.settings.plugin, flags.logdir, os.path.join(flags.logdir, FILE))
+    load_plugins(flags.plugin)
+    if earlier and is_under_way:
+        if flags.weight_source != earlier.settings.weight_source:
+            notice(f"{flags.weight_source} is not read: the run resumes from its own checkpoint.")
+        origin = {name: getattr(earlier.settings, name) for name in ("init_from", "imagenet_checkpoint")}
+        return dataclasses.replace(flags, **origin), None
+    if flags.weight_source:
+        weights = open_weights(flags.weight_source).for_training()
+        note_assumptions(weights, {*request.typed, *request.from_recipe.keys() - {"value_range"}})
+        flags = given_flags(request, earlier, weights)
+    if not earlier:
+        options = task_class(flags.task).backbone_defaults(flags.backbone) | parse_options(flags.backbone_options)
+        flags = dataclasses.replace(flags, backbone_options=options_text(options))
+    return flags, weights
+
+
+def given_flags(request: TrainRequest, earlier: RunConfig | None, weights: Pretrained | None = None) -> TrainFlags:
+    """All layers of flags in one, with placeholders filled in and paths made absolute."""
+    if earlier:
+        flags = _over_run(request, earlier)
+    elif weights:
+        # A typed flag overrides an assumed normalisation. A recipe does not, as it was written for other weights.
+        firm = weights.assumed.keys() & {"value_range"} - request.typed.keys()
+        flags = request.over_weights(weights.suggested, {**weights.required, **{n: weights.assumed[n] for n in firm}})
+    else:
+        flags = request.flags
+    resolution.refuse_splits_without_dataset(flags, request.typed)
+    classes = LANDMARK_CLASSES.get(flags.dataset_version, flags.num_classes)
+    return with_anchored_paths(
+        dataclasses.replace(flags, num_classes=classes, **resolution.preprocessing_strings(flags))
+    )
+
+
+def _over_run(request: TrainRequest, earlier: RunConfig) -> TrainFlags:
+    recorded, recipe = dataclasses.asdict(earlier.settings), request.typed.get("recipe", "")
+    if recorded["data_dir"] and not storage.is_folder(recorded["data_dir"]):
+        recorded["data_dir"] = ""  # The run has moved to another machine, which has a default of its own.
+    # A built-in recipe that changed in a new release does not count as edited, so the run keeps its settings.
+    is_upgrade = earlier.recipe_release != VERSION and recipe == earlier.settings.recipe and is_shipped(recipe)
+    return request.over_run(recorded, request.from_recipe if is_upgrade else earlier.recipe_values)
+
+
+def _with_origins(config: RunConfig, earlier: RunConfig | None, weights: Pretrained | None) -> RunConfig:
+    """A resumed run keeps the record of the recipe and the weights that it began with."""
+    revision = weights.revision if weights else earlier.weights_revision if earlier else ""
+    if earlier and not config.recipe_values:
+        config = dataclasses.replace(config, recipe_values=earlier.recipe_values, recipe_release=earlier.recipe_release)
+    return dataclasses.replace(config, weights_revision=revision)
+
+
+def _open_data(flags: TrainFlags, indexer: Indexer) -> tuple[OpenedData, RecordSet | None, int]:
+    """All sets, the one to train on, and the examples in an epoch."""
+    if flags.fake_data:
+        no_sets, examples = sized_like_real_data(flags, indexer)
+        return no_sets, None, examples
+    data = open_run_data(flags, indexer)
+    data.require_whole_shards()
+    return data, data.train, len(data.train)

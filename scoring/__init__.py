@@ -1,0 +1,1 @@
+"""The one definition of each score, as pure functions of arrays."""

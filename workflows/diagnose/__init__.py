@@ -1,1 +1,0 @@
-"""Finding the slowest stage of a run, and what would speed it up."""

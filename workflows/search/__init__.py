@@ -1,1 +1,0 @@
-"""Describing, indexing, searching and matching photos, and scoring the results."""
