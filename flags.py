@@ -45,7 +45,7 @@ _AUDITED = [
     if each.name in ("logdir", "recipe", "train_file_pattern", "train_split", "cache_records")
     or each.group in _SOURCE_GROUPS
     or each.names_scored_set
-    or (each.in_eval and each.name not in ("num_devices", "max_bad_records"))
+    or (each.in_eval and each.name != "max_bad_records")
 ]
 
 

@@ -21,11 +21,11 @@ from ..settings.retrieval import SearchSettings
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..commands.build import Built
-    from ..datasets.images.reading import ImageInput
+    from ..datasets.building.builder import Built
+    from ..datasets.photos.photo import Photo
+    from ..inference.describer import Describer
     from ..inference.model import TrainedModel
     from ..inference.prediction import Predictor
-    from ..retrieval.describing import Describer
     from ..retrieval.indexing import Indexed
     from ..retrieval.searcher import Searcher
     from ..retrieval.updating import Changes
@@ -86,19 +86,20 @@ def evaluate(**keywords: Any) -> dict[str, Any]:
     """Returns the scores that `eval` prints."""
     settings = flags.from_keywords("eval", keywords)
     with session():
-        from ..evaluation import evaluating as evaluation
+        from ..evaluation import evaluating
 
-        with evaluation.evaluated(settings) as result:
-            try:
-                result.save_files(settings)
-            except UserError as error:  # The scores may have taken hours.
-                notice(str(error))
-        return result.scores
+        report = evaluating.evaluate(settings)
+        try:
+            report.write()
+        except UserError as error:  # The scores may have taken hours.
+            notice(str(error))
+        return report.scores
 
 
 def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
     """Opens whatever --init_from takes. The keywords are those flags of `predict` that choose the model."""
     given = flags.read_keywords("predict", keywords | {"init_from": source})
+    devices = given.pop("num_devices", 0)
     if misplaced := given.keys() & flags.COMMANDS["predict"].own_options.keys() - options_of(ModelChoice).keys():
         raise UsageError(f"{min(misplaced)} is an argument of the model's `predict`, not of `load`.")
     own = {name: given.pop(name) for name in options_of(ModelChoice) if name in given}
@@ -109,7 +110,7 @@ def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
         # Opened as a run, it has its plugins and a choice of checkpoints.
         if not given and our_config(own["init_from"]):
             own["logdir"] = own.pop("init_from")
-        return Model(open_model(ModelChoice.from_flags(own | {"request": TrainRequest(given)})))
+        return Model(open_model(ModelChoice.from_flags(own | {"request": TrainRequest(given)}), devices))
 
 
 def index(**keywords: Any) -> "Indexed":
@@ -135,6 +136,7 @@ class Model:
 
     def __init__(self, model: "TrainedModel") -> None:
         self._model = model
+        self._predictors: dict[int, Predictor] = {}  # By batch size.
         self.class_names = list(model.class_names)
 
     def predict(
@@ -143,22 +145,20 @@ class Model:
         """The lines of `predict`. An image that is no file has None for its `path`."""
         numbers = flags.read_keywords("predict", {"top_k": top_k, "batch_size": batch_size, "min_score": min_score})
         with session():
-            return list(self._predictor.predict(_inputs(images), **numbers))
+            from ..inference.prediction import Predictor
+
+            if (size := numbers.pop("batch_size", 32)) not in self._predictors:
+                self._predictors[size] = Predictor(self._model, size)
+            return list(self._predictors[size].predict(_photos(images), **numbers))
 
     def embed(self, images: Any) -> "np.ndarray":
         """The descriptors that `index` would store: a row of unit length for each image."""
         with session():
-            return self._describer.embed(_inputs(images))
-
-    @functools.cached_property
-    def _predictor(self) -> "Predictor":
-        from ..inference.prediction import Predictor
-
-        return Predictor(self._model)
+            return self._describer.embed(_photos(images))
 
     @functools.cached_property
     def _describer(self) -> "Describer":
-        from ..retrieval.describing import Describer
+        from ..inference.describer import Describer
 
         return Describer(self._model)
 
@@ -181,25 +181,24 @@ class Index:
         wanted = SearchSettings(**flags.read_keywords("search", numbers))
         problems: dict[int, str] = {}
         with session():
-            from ..datasets.images.finding import path_of, raise_unreadable
-            from ..retrieval.photos import Named
+            from ..datasets.photos.finding import raise_unreadable
 
-            queries = _inputs(images)
-            answers = list(self._searcher.search([Named(path_of(each), each) for each in queries], wanted, problems))
+            queries = _photos(images)
+            answers = list(self._searcher.search(queries, wanted, problems))
             raise_unreadable(queries, problems, "answer")
             return answers
 
     def embed(self, images: Any) -> "np.ndarray":
         """The descriptors that this index would store, with its own scales and `max_side`."""
         with session():
-            return self._searcher.describer.embed(_inputs(images))
+            return self._searcher.describer.embed(_photos(images))
 
     def add(self, images: Any, labels: Any = None, names: Any = None) -> "Changes":
         """`labels` is one for all, or one for each image. An image that is no file needs a name, for its `path`."""
         with session():
             from ..retrieval.photos import named_photos
 
-            photos = named_photos(_inputs(images), labels, names)
+            photos = named_photos(_photos(images), labels, names)
             with self._searcher.updating() as update:
                 update.add(photos, self._searcher.describer)
             return update.changes
@@ -219,7 +218,7 @@ class Index:
         return update.changes
 
 
-def _inputs(images: Any) -> list["ImageInput"]:
-    from ..datasets.images.finding import as_inputs
+def _photos(images: Any) -> list["Photo"]:
+    from ..datasets.photos.finding import as_photos
 
-    return as_inputs(images)
+    return as_photos(images)

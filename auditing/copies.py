@@ -1,14 +1,15 @@
 """Finds the images that are copies of each other. Descriptors propose pairs, and their thumbnails decide."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..base.console import notice, progress_bar
 from ..base.parallel import in_threads
-from ..lookalikes.similar import Neighbours, connected_groups
+from ..datasets.photos.groups import connected_groups
+from ..lookalikes.similar import Neighbours
 from .alignment import agreement
 
 _COPY = 0.95
@@ -24,11 +25,6 @@ class Copies(NamedTuple):
     originals: np.ndarray  # For each image, the first one with the same pixels.
     near: dict[int, dict[int, float]]  # Between originals, in both directions: how well they agree.
     families: np.ndarray  # A number that copies share, also through other copies.
-
-
-def originals_of(fingerprints: Sequence[bytes]) -> np.ndarray:
-    firsts: dict[bytes, int] = {}
-    return np.array([firsts.setdefault(each, number) for number, each in enumerate(fingerprints)])
 
 
 def find_copies(originals: np.ndarray, neighbours: Neighbours, thumbnails: np.ndarray) -> Copies:

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..datasets.sources.split_names import VALIDATION
+from ..datasets.photos.groups import firsts_of
+from ..datasets.photos.splits import VALIDATION
 from ..lookalikes.similar import Neighbours, neighbours_within
-from .copies import Copies, find_copies, originals_of
+from .copies import Copies, find_copies
 from .survey import Survey
 from .wrong_labels import SUSPECT, Doubts, doubt_labels
 
@@ -26,7 +27,7 @@ class Finding(NamedTuple):
 
 def find_all(survey: Survey, training_set: str) -> list[Finding]:
     """By kind, and each kind's most certain first."""
-    originals = originals_of(survey.fingerprints)
+    originals = np.array(firsts_of(survey.identities))
     neighbours = _distinct_neighbours(survey.descriptors, originals)
     copies = find_copies(originals, neighbours, survey.thumbnails)
     names, labels = _numbered_labels(survey)
@@ -43,7 +44,7 @@ def find_all(survey: Survey, training_set: str) -> list[Finding]:
         found.append(
             Finding(LABEL, float(doubts.scores[number]), number, int(example), names[doubts.suggested[number]])
         )
-    return sorted(found, key=lambda each: (KINDS.index(each.kind), -each.score, survey.photos[each.image].id))
+    return sorted(found, key=lambda each: (KINDS.index(each.kind), -each.score, survey.photos[each.image].name))
 
 
 def _distinct_neighbours(descriptors: np.ndarray, originals: np.ndarray) -> Neighbours:
@@ -55,8 +56,8 @@ def _distinct_neighbours(descriptors: np.ndarray, originals: np.ndarray) -> Neig
 
 def _numbered_labels(survey: Survey) -> tuple[list[str], np.ndarray]:
     """Labels are judged only where each image has one."""
-    is_single = all(len(photo.labels) <= 1 for photo in survey.photos)
-    names = sorted({name for photo in survey.photos for name in photo.labels}) if is_single else []
+    is_single = all(len(photo.classes) <= 1 for photo in survey.photos)
+    names = sorted({name for photo in survey.photos for name in photo.classes}) if is_single else []
     numbers = {name: number for number, name in enumerate(names)}
     return names, np.array([numbers.get(photo.label, -1) for photo in survey.photos])
 
@@ -69,8 +70,8 @@ def _families(survey: Survey, copies: Copies, doubts: Doubts, training_set: str)
 
         def rank(number: int) -> tuple:
             photo = survey.photos[number]
-            by_set = photo.set != training_set, photo.set == VALIDATION, photo.set
-            return *by_set, labels.index(photo.label), -survey.areas[number], len(photo.id), photo.id
+            by_set = photo.split != training_set, photo.split == VALIDATION, photo.split
+            return *by_set, labels.index(photo.label), -survey.areas[number], len(photo.name), photo.name
 
         return sorted(family, key=rank)
 
@@ -90,11 +91,11 @@ def _labels_by_support(family: Sequence[int], survey: Survey, doubts: Doubts) ->
 
 def _spare_copies(family: list[int], survey: Survey, copies: Copies) -> Iterator[Finding]:
     """A family stays in one set. There, an image goes only for a direct copy, so a slow video keeps some frames."""
-    home, kept = survey.photos[family[0]].set, dict[int, int]()  # By original.
+    home, kept = survey.photos[family[0]].split, dict[int, int]()  # By original.
     at_home: dict[int, int] = {}
     for number in family:
         original = int(copies.originals[number])
-        if survey.photos[number].set != home:
+        if survey.photos[number].split != home:
             yield Finding(LEAK, *_closest(number, original, at_home, copies, family[0]))
             continue
         if original in at_home:

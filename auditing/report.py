@@ -9,15 +9,14 @@ from collections.abc import Iterator, Sequence
 from ..base import pages
 from ..base.console import counted
 from ..base.errors import UserError
-from ..base.files import storage
+from ..base.files import outputs, storage
 from ..base.files.tables import csv_bytes
-from ..datasets.images.reading import UnreadableImage
+from ..datasets.images.reading import rgb_or_none
+from ..datasets.photos.photo import Photo
 from .findings import DUPLICATE, KINDS, LABEL, LEAK, NEAR_DUPLICATE, Finding
-from .photos import Photo
 
 TABLE, PAGE = "findings.csv", "report.html"
 _COLUMNS = ("kind", "set", "id", "other_set", "other_id", "score", "label", "suggested_label")
-_TABLE_MARKS = (",".join(_COLUMNS).encode(),)
 _TITLE = "Audit of the images"
 _MOST_SHOWN, _THUMBNAIL = 500, 240
 _HEADINGS = {
@@ -34,7 +33,7 @@ _HEADINGS = {
 def check_folder(folder: str) -> None:
     """Before the long work. The page holds a digest of its table, which shows whether the user has edited that."""
     table, page = os.path.join(folder, TABLE), os.path.join(folder, PAGE)
-    storage.check_output(page, "output", pages.marks(_TITLE))
+    outputs.check(page, "output")
     with storage.failing_as(f"Cannot read {folder}", "Choose another --output."):
         if storage.exists(table) and not (
             storage.exists(page) and _digest(storage.read_bytes(table)).encode() in storage.read_bytes(page)
@@ -44,8 +43,10 @@ def check_folder(folder: str) -> None:
 
 def write_report(folder: str, findings: Sequence[Finding], photos: Sequence[Photo], weights: str) -> None:
     table = csv_bytes([_COLUMNS, *(_row(each, photos[each.image], photos[each.other]) for each in findings)])
-    storage.write_output(os.path.join(folder, TABLE), table, "output", _TABLE_MARKS)
-    pages.write_page(os.path.join(folder, PAGE), _TITLE, [_digest(table), *_page(findings, photos, weights)])
+    outputs.write(os.path.join(folder, TABLE), table, "output")
+    outputs.write(
+        os.path.join(folder, PAGE), pages.page(_TITLE, [_digest(table), *_page(findings, photos, weights)]), "output"
+    )
 
 
 def _digest(table: bytes) -> str:
@@ -54,25 +55,25 @@ def _digest(table: bytes) -> str:
 
 def summary(findings: Sequence[Finding], photos: Sequence[Photo]) -> list[list[str]]:
     """A table with a row for each set."""
-    counts = collections.Counter((photos[each.image].set, each.kind) for each in findings)
+    counts = collections.Counter((photos[each.image].split, each.kind) for each in findings)
     rows = [["Set", "Images", *(_HEADINGS[kind][0] for kind in KINDS)]]
-    for name, size in collections.Counter(photo.set for photo in photos).items():
+    for name, size in collections.Counter(photo.split for photo in photos).items():
         found = (counts[name, kind] for kind in KINDS)
         rows.append([name, f"{size:,}", *(f"{count:,} ({count / size:.1%})" if count else "0" for count in found)])
     return rows
 
 
 def _row(finding: Finding, photo: Photo, other: Photo) -> tuple[object, ...]:
-    places = photo.set, photo.id, other.set, other.id
+    places = photo.split, photo.name, other.split, other.name
     return finding.kind, *places, round(finding.score, 4), photo.label, finding.suggested_label
 
 
 def _page(findings: Sequence[Finding], photos: Sequence[Photo], weights: str) -> Iterator[str]:
-    picture = functools.cache(lambda number: _picture(photos[number]))
+    picture = functools.cache(lambda number: pages.picture(rgb_or_none(photos[number].origin), _THUMBNAIL))
 
     def figure(number: int, heading: str) -> str:
         photo = photos[number]
-        return pages.figure(picture(number), heading, f"{photo.set}, labelled {photo.label or 'nothing'}", photo.id)
+        return pages.figure(picture(number), heading, f"{photo.split}, labelled {photo.label or 'nothing'}", photo.name)
 
     def pair(finding: Finding) -> str:
         other = f"Suggested: {finding.suggested_label}" if finding.kind == LABEL else "Its copy"
@@ -91,10 +92,3 @@ def _page(findings: Sequence[Finding], photos: Sequence[Photo], weights: str) ->
             rest = f" These are the first {_MOST_SHOWN} of {counted(len(some), 'row')} in {TABLE}."
             yield pages.text("h2", heading) + pages.text("p", meaning + rest * (len(some) > _MOST_SHOWN))
             yield pages.gallery(map(pair, some[:_MOST_SHOWN]))
-
-
-def _picture(photo: Photo) -> str:
-    try:
-        return pages.picture(photo.load(), _THUMBNAIL)
-    except UnreadableImage:
-        return pages.picture(None)

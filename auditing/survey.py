@@ -10,11 +10,10 @@ import numpy as np
 from ..base.console import counted, notice
 from ..base.errors import UserError, listing, reason
 from ..base.parallel import in_threads
-from ..datasets.building.encoding import fingerprint_of
-from ..datasets.images.reading import UnreadableImage
+from ..datasets.images.reading import UnreadableImage, read_picture
+from ..datasets.photos.photo import Photo, identity_of
 from ..lookalikes.descriptors import Embedder
 from .alignment import SIDE, thumbnail_of
-from .photos import Collection, Loader, Photo
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,21 +21,20 @@ class Survey:
     photos: list[Photo]
     descriptors: np.ndarray
     thumbnails: np.ndarray  # Mapped from a temporary file, as they are six times the size of the descriptors.
-    fingerprints: list[bytes]
+    identities: list[int]
     areas: list[int]
 
 
-def survey(collection: Collection, embedder: Embedder) -> Survey:
-    def examine(item: tuple[Photo, Loader]) -> str | tuple[Photo, bytes, int, np.ndarray, np.ndarray]:
-        photo, load = item
+def survey(collection: list[Photo], embedder: Embedder) -> Survey:
+    def examine(photo: Photo) -> str | tuple[Photo, int, int, np.ndarray, np.ndarray]:
         try:
-            rgb = load()
+            rgb = read_picture(photo.origin).rgb
         except UnreadableImage as error:
-            return f"{photo.id}: {error}"
-        return photo, fingerprint_of(rgb), rgb.width * rgb.height, thumbnail_of(rgb), embedder.prepare(rgb)
+            return f"{photo.name}: {error}"
+        return photo, identity_of(rgb), rgb.width * rgb.height, thumbnail_of(rgb), embedder.prepare(rgb)
 
     def prepared() -> Iterator[np.ndarray]:
-        for outcome in in_threads(examine, collection.photos):
+        for outcome in in_threads(examine, collection):
             if isinstance(outcome, str):
                 unreadable.append(outcome)
             else:
@@ -44,10 +42,10 @@ def survey(collection: Collection, embedder: Embedder) -> Survey:
                 _set_aside(file, outcome[3])
                 yield outcome[4]
 
-    facts: list[tuple[Photo, bytes, int]] = []
+    facts: list[tuple[Photo, int, int]] = []
     unreadable: list[str] = []
     with tempfile.TemporaryFile() as file:
-        descriptors = embedder.embed(prepared(), collection.count)
+        descriptors = embedder.embed(prepared(), len(collection))
         if not facts:
             raise UserError(f"No image can be read. Check the paths:{listing(unreadable)}")
         thumbnails = np.memmap(file, np.uint8, "r", shape=(len(facts), SIDE, SIDE, 3))
@@ -56,8 +54,8 @@ def survey(collection: Collection, embedder: Embedder) -> Survey:
             f"left out {counted(len(unreadable), 'image')} that cannot be read, which the findings do not list. To "
             f"train on a source that holds such files, add --allow_unreadable:{listing(unreadable)}"
         )
-    photos, fingerprints, areas = map(list, zip(*facts, strict=True))
-    return Survey(photos, descriptors, thumbnails, fingerprints, areas)
+    photos, identities, areas = map(list, zip(*facts, strict=True))
+    return Survey(photos, descriptors, thumbnails, identities, areas)
 
 
 def _set_aside(file: BinaryIO, thumbnail: np.ndarray) -> None:

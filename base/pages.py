@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 
 from PIL import Image
 
-from .files import storage
+from .files.outputs import MARK
 
 _SHOWN_SIDE = 160
-_POLICY = "img-src data:; style-src 'unsafe-inline'\">\n"
-_HEAD = """<!DOCTYPE html>
+_SIGNS = {None: "", True: "✓ ", False: "✗ "}  # Colour alone would not reach every reader.
+_HEAD = f"""<!DOCTYPE html>
+<!-- {MARK} -->
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+"""
 _STYLE = """<style>
 body { font: 13px system-ui, sans-serif; margin: 24px; color: #222; }
 h2 { margin-top: 32px; }
@@ -35,18 +37,9 @@ th, td { padding: 4px 16px 4px 0; text-align: left; border-bottom: 1px solid #dd
 """
 
 
-def marks(title: str) -> tuple[bytes, ...]:
-    """What shows that evenstep wrote a page. The title alone might be anyone's."""
-    return (f"{_POLICY}<title>{title}</title>".encode(),)
-
-
 def page(title: str, parts: Iterable[str]) -> bytes:
-    head = f"{_HEAD}{_POLICY}<title>{title}</title>\n{_STYLE}<h1>{title}</h1>\n"
+    head = f"{_HEAD}<title>{title}</title>\n{_STYLE}<h1>{title}</h1>\n"
     return (head + "\n".join(parts) + "\n").encode(errors="backslashreplace")
-
-
-def write_page(path: str, title: str, parts: Iterable[str]) -> None:
-    storage.write_output(path, page(title, parts), "output", marks(title))
 
 
 def picture(photo: Image.Image | None, side: int = 2 * _SHOWN_SIDE) -> str:
@@ -59,7 +52,7 @@ def picture(photo: Image.Image | None, side: int = 2 * _SHOWN_SIDE) -> str:
 
 
 def figure(picture: str, heading: str, *lines: str, tooltip: str = "", is_right: bool | None = None) -> str:
-    caption = f"<figcaption><b>{html.escape(heading)}</b>{'<br>'.join(map(html.escape, lines))}</figcaption>"
+    caption = f"<figcaption>{text('b', _SIGNS[is_right] + heading)}{'<br>'.join(map(html.escape, lines))}</figcaption>"
     title = f' title="{html.escape(tooltip)}"' if tooltip else ""
     verdict = "" if is_right is None else f' class="{"right" if is_right else "wrong"}"'
     return f"<figure{title}{verdict}>{picture}{caption}</figure>"
@@ -67,6 +60,10 @@ def figure(picture: str, heading: str, *lines: str, tooltip: str = "", is_right:
 
 def gallery(figures: Iterable[str]) -> str:
     return f"<div>{''.join(figures)}</div>"
+
+
+def section(query: str, results: Iterable[str]) -> str:
+    return f"<section>{query}{gallery(results)}</section>"
 
 
 def side_by_side(*figures: str) -> str:

@@ -1,3 +1,3 @@
 """The release of evenstep."""
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"

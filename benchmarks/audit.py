@@ -74,8 +74,8 @@ def memory(count: int, random: np.random.Generator) -> None:
     load_tensorflow()
     from evenstep.auditing.alignment import SIDE
     from evenstep.auditing.findings import find_all
-    from evenstep.auditing.photos import Photo
     from evenstep.auditing.survey import Survey
+    from evenstep.datasets.photos.photo import Photo
 
     before, like = _peak_megabytes(), np.arange(count)
     like[1::100] -= 1
@@ -87,14 +87,14 @@ def memory(count: int, random: np.random.Generator) -> None:
             else descriptors[number - 1]
         )
         row /= np.linalg.norm(row)
-    photos = [Photo("train", str(number), (str(each % _CLASSES),), Image.Image) for number, each in enumerate(like)]
+    photos = [Photo(str(number), str(each % _CLASSES), "", split="train") for number, each in enumerate(like)]
     with tempfile.TemporaryFile() as file:
         for each in like:
             noise = np.random.default_rng(each).integers(0, 256, (12, 12, 3), np.uint8)
             file.write(Image.fromarray(noise).resize((SIDE, SIDE)).tobytes())
         file.flush()
         thumbnails, started = np.memmap(file, np.uint8, "r", shape=(count, SIDE, SIDE, 3)), time.process_time()
-        found = find_all(Survey(photos, descriptors, thumbnails, [b"%d" % n for n in range(count)], [1] * count), "")
+        found = find_all(Survey(photos, descriptors, thumbnails, [*range(1, count + 1)], [1] * count), "")
     added, mapped = _peak_megabytes() - before, thumbnails.nbytes / 1e6
     print(f"{count:,} descriptors: {time.process_time() - started:.0f} CPU-seconds;", end=" ")
     print(f"{added - mapped:.0f} MB, and {mapped:.0f} MB of the thumbnails' file, which the system can drop")

@@ -49,8 +49,9 @@ def main() -> None:
 
     from evenstep.commands.export import export
     from evenstep.datasets.images.reading import read_picture
+    from evenstep.datasets.photos.photo import Photo
+    from evenstep.inference.describer import Describer
     from evenstep.inference.model import open_model
-    from evenstep.retrieval.describing import Describer
 
     names, files = zip(*(form for path in options.photos for form in forms_of(read_picture(path).rgb)), strict=True)
     with tempfile.TemporaryDirectory() as folder:
@@ -58,7 +59,7 @@ def main() -> None:
             settings = flags.parse("export", [*choice, "--export_kind=global", f"--export_path={folder}/{name}"])
             print(*export(settings).checks, sep="\n", file=sys.stderr)
         loaded, session = tf.saved_model.load(f"{folder}/saved"), onnxruntime.InferenceSession(f"{folder}/model.onnx")
-    expected = Describer(open_model(settings)).embed(files)
+    expected = Describer(open_model(settings)).embed([*map(Photo.of, files)])
     in_onnx = [session.run(None, {"images": np.asarray(read_picture(each).rgb)[None]})[0][0] for each in files]
     in_saved_model = loaded.signatures["describe_bytes"](image_bytes=tf.constant(files))["descriptors"]
     cosines = np.sum(np.array([in_saved_model, in_onnx], np.float64) * expected, axis=-1)

@@ -15,13 +15,13 @@ _MOST_SIZE, _MOST_LOSS = 0.3, 0.01
 
 
 def labelled_pixels(settings: ExportSettings, source: str) -> tuple[np.ndarray, np.ndarray]:
-    from evenstep.datasets.images.finding import find_photos
-    from evenstep.exporting.calibration import pixel_maker
+    from evenstep.datasets.photos.finding import find_photos
+    from evenstep.exporting.calibration import exported_pixels
     from evenstep.inference.model import open_model
 
-    model, paths = open_model(settings), find_photos([source])
-    labels = [model.class_names.index(Path(path).parent.name) for path in paths]
-    return np.stack([*map(pixel_maker(model), paths)]), np.array(labels)
+    model, photos = open_model(settings), find_photos([source])
+    labels = [model.class_names.index(Path(each.name).parent.name) for each in photos]
+    return np.stack([*exported_pixels(model).encode(photos)]), np.array(labels)
 
 
 def measure(settings: ExportSettings, images: np.ndarray, labels: np.ndarray) -> tuple[int, float]:

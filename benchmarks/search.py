@@ -22,7 +22,7 @@ from evenstep.base.runtime import load_tensorflow
 
 from .machine import describe_machine
 
-_MOST_QUERY_TIME, _LEAST_INDEXING_SPEED = 1.2, 0.8
+_MOST_QUERY_TIME, _LEAST_INDEXING_SPEED = 1.2, 0.85
 _QUERIES, _PHOTOS, _ROUNDS, _BATCHES, _LABELS = 9, 32, 3, (8, 32), 1000
 _ASPECT = 4 / 3
 
@@ -71,7 +71,7 @@ class Trial:
         from evenstep.base.tf_internals import without_fusing_ops
 
         sides = np.array([1, aspect]) * self._options.image_size
-        inputs = [tf.random.normal([batch, *(sides * x).round().astype(int), 3]) for x in self._describer.scales]
+        inputs = [tf.random.normal([batch, *(sides * x).round().astype(int), 3]) for x in self._describer.view.scales]
         with contextlib.nullcontext() if fuses else without_fusing_ops():
             return self.seconds(lambda: [self._forward(each).numpy() for each in inputs]) / batch
 
@@ -104,7 +104,7 @@ class Trial:
         return bare / ours >= _LEAST_INDEXING_SPEED
 
     def traces(self) -> int:
-        return self._describer._extractor._traced.experimental_get_tracing_count()
+        return self._describer.extractor._traced.experimental_get_tracing_count()
 
     @functools.cached_property
     def _fastest_batching(self) -> tuple[int, bool]:
@@ -140,8 +140,8 @@ def main() -> None:
             trial.queries("A query of a new size", np.linspace(1.2, 1.45, len(same)).tolist()),
             trial.indexing("Indexing photos of one size", [_ASPECT] * _PHOTOS),
             trial.indexing("Indexing photos of four sizes", [1, 5 / 4, 4 / 3, 7 / 4] * (_PHOTOS // 4)),
+            trial.indexing("Indexing photos that all differ in shape", np.linspace(1, 5 / 3, 2 * _PHOTOS).tolist()),
         ]
-        trial.indexing("No two of one size, so no batches and no target", np.linspace(1, 5 / 3, _PHOTOS // 2).tolist())
         print(f"Traces for new sizes: {trial.traces() - traces}")
         if not all(met) or trial.traces() != traces:
             sys.exit("A target is missed.")

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+YES = 0.5  # With several labels an image, the least probability that counts as a yes. Its logit is 0.
+
 
 class Targets(NamedTuple):
     """One class per example; two after MixUp or CutMix; any number in a multi-label set, padded with -1."""

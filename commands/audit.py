@@ -10,6 +10,8 @@ from ..auditing.survey import survey
 from ..base.console import notice
 from ..base.errors import UsageError
 from ..base.files import storage
+from ..datasets.building.exclusion import open_source
+from ..datasets.photos.photo import Photo
 from ..datasets.records.indexer import Indexer
 from ..datasets.sets.opening import open_run_data
 from ..lookalikes.descriptors import Embedder
@@ -17,7 +19,6 @@ from ..planning.plan import earlier_run, given_flags
 from ..planning.source_records import with_unused_splits
 from ..settings.build import BuildSettings
 from ..settings.inspection import AuditSettings
-from .build import open_source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,18 +34,18 @@ def audit(settings: AuditSettings) -> Audited:
     if (exclude := settings.request.flags.exclude) and os.path.realpath(exclude) == os.path.realpath(table):
         raise UsageError(f"The new findings would replace --exclude={exclude}. Choose another --output.")
     report.check_folder(settings.output)
-    collection = _collection(settings)
-    embedder = Embedder(settings.init_from, settings.image_size, settings.plugin)
+    collection, training_set = _collection(settings)
+    embedder = Embedder(settings.init_from, settings.image_size, settings.plugin, settings.num_devices)
     with storage.failing_as("Cannot read the data", "Check your access to it."):
         surveyed = survey(collection, embedder)
-    if any(len(photo.labels) > 1 for photo in surveyed.photos):
+    if any(len(photo.classes) > 1 for photo in surveyed.photos):
         notice("some images have several labels, so labels are doubted only where copies disagree.")
-    findings = find_all(surveyed, collection.training_set)
+    findings = find_all(surveyed, training_set)
     report.write_report(settings.output, findings, surveyed.photos, embedder.origin)
     return Audited(report.summary(findings, surveyed.photos), len(findings), table, page)
 
 
-def _collection(settings: AuditSettings) -> photos.Collection:
+def _collection(settings: AuditSettings) -> tuple[list[Photo], str]:
     request = settings.request
     if request.flags.source:
         return photos.of_source(open_source(BuildSettings.sharing(request.flags, output_directory=settings.output)))

@@ -10,7 +10,7 @@ from ..base.errors import UsageError, UserError, listing
 from ..base.files import storage
 from ..datasets.checking import findings
 from ..datasets.checking.inspection import inspect
-from ..datasets.checking.warnings import warnings
+from ..datasets.checking.warnings import leaks, warnings
 from ..datasets.images import contact_sheet
 from ..datasets.pipeline.feeds import TrainingFeed
 from ..datasets.pipeline.order import Order
@@ -67,7 +67,8 @@ def _check(flags: TrainFlags, output: str) -> Checked:
     if sheet := output if inspections["training"].kinds else "":
         _draw_samples(sheet, data, pp_train, flags)
     remedies = list(findings.remedies(data, inspections))
-    return Checked(sections, *findings.faults(data, inspections), warnings(data, inspections), remedies, sheet)
+    (count, faults), leaked = findings.faults(data, inspections), list(leaks(data, inspections))
+    return Checked(sections, count + len(leaked), faults + leaked, warnings(data, inspections), remedies, sheet)
 
 
 def _draw_samples(path: str, data: RunData, preprocessing: Preprocessing, flags: TrainFlags) -> None:

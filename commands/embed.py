@@ -6,10 +6,11 @@ import numpy as np
 
 from ..base.console import counted, progress_bar
 from ..base.errors import UserError
-from ..datasets.images.finding import find_photos, raise_unreadable
-from ..retrieval.describing import Outcome
+from ..datasets.photos.finding import find_photos, raise_unreadable
+from ..datasets.photos.photo import Photo
+from ..inference.encoder import Outcome
 from ..retrieval.index_store import Descriptors
-from ..retrieval.indexing import describer_for, new_describer, note_stale, refuse_other_flags, require_recipe
+from ..retrieval.indexing import describer_for, new_describer, note_stale, refuse_other_flags, require_manifest
 from ..retrieval.vector_files import check_outputs, fits_a_line, paths_file, write_vectors
 from ..settings.retrieval import EmbedSettings
 
@@ -33,14 +34,14 @@ def embed(settings: EmbedSettings) -> tuple[tuple[int, int], dict[str, str]]:
 
 
 def _described(settings: EmbedSettings) -> tuple[list[str], Iterator[Outcome]]:
-    paths, folder = find_photos(settings.images), settings.index_path
-    describer = describer_for(require_recipe(folder), settings, folder) if folder else new_describer(settings)
-    return paths, describer.describe_all(paths)
+    photos, folder = find_photos(settings.images), settings.index_path
+    describer = describer_for(require_manifest(folder), settings, folder) if folder else new_describer(settings)
+    return [photo.name for photo in photos], describer.encode(photos)
 
 
 def _stored(settings: EmbedSettings) -> tuple[list[str], Iterator[Outcome]]:
     folder = settings.index_path
-    refuse_other_flags(require_recipe(folder), settings, folder)
+    refuse_other_flags(require_manifest(folder), settings, folder)
     if not len(stored := Descriptors(folder)):
         raise UserError(f"The index in {folder} has no photos. Name some with --images.")
     note_stale(stored)
@@ -52,4 +53,4 @@ def run(settings: EmbedSettings) -> None:
     (count, width), problems = embed(settings)
     if count:
         print(f"{settings.output}: {counted(count, 'descriptor')} of width {width}, for {paths_file(settings.output)}")
-    raise_unreadable([*problems], dict(enumerate(problems.values())), "descriptor")
+    raise_unreadable([*map(Photo.of, problems)], dict(enumerate(problems.values())), "descriptor")

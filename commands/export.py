@@ -12,10 +12,10 @@ import tensorflow as tf
 from ..base.errors import UsageError, UserError
 from ..base.files import storage
 from ..exporting import onnx_file, publishing, saved_model, signatures, tflite
+from ..inference.describer import Describer
 from ..inference.model import TrainedModel, open_model
 from ..models.tasks.registry import task_class
 from ..retrieval import index_store
-from ..retrieval.describing import Describer
 from ..retrieval.indexing import open_describer
 from ..settings.export import BOTH, CLASSIFIER, GLOBAL, LOCAL, ONNX, SAVED_MODEL, TFLITE, ExportSettings
 
@@ -65,12 +65,12 @@ def _scratch_path() -> Iterator[str]:
 
 
 def _describer_of_index(settings: ExportSettings) -> Describer:
-    recipe = index_store.read_recipe(settings.index_path)
-    if recipe is None:
+    manifest = index_store.read_manifest(settings.index_path)
+    if manifest is None:
         raise UserError(
             f"{settings.index_path} holds no index. Name a folder that `index` made, or a run with --logdir."
         )
-    return open_describer(settings.index_path, recipe, settings.plugin)
+    return open_describer(settings.index_path, manifest, settings.plugin)
 
 
 def _kind(model: TrainedModel, settings: ExportSettings) -> str:

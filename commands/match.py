@@ -6,9 +6,10 @@ from ..base.console import print_json
 from ..base.errors import UserError
 from ..datasets.images.contact_sheet import check_path, write_picture
 from ..datasets.images.reading import UnreadableImage
+from ..datasets.photos.photo import Photo
+from ..inference.describer import Describer
 from ..inference.model import open_model
 from ..retrieval import matching
-from ..retrieval.describing import Describer
 from ..settings.retrieval import MatchSettings
 
 
@@ -17,7 +18,7 @@ def match_pair(settings: MatchSettings) -> matching.Match:
         check_path(settings.output)
     describer = Describer(open_model(settings), max_side=settings.max_side)
     first, second = (_read(path, describer) for path in settings.images)
-    found = matching.match(describer.local_features(first), describer.local_features(second))
+    found = matching.match(*(describer.local_features(Photo.of(each)) for each in (first, second)))
     if settings.output:
         write_picture(settings.output, matching.draw_match((first, second), found))
     return found
@@ -25,7 +26,7 @@ def match_pair(settings: MatchSettings) -> matching.Match:
 
 def _read(path: str, describer: Describer) -> Image.Image:
     try:
-        return describer.read_photo(path)[0]
+        return describer.model.read(path).rgb
     except UnreadableImage as error:
         raise UserError(f"{path} cannot be read as an image: {error}. Check --images.") from None
 

@@ -1,10 +1,13 @@
 """`predict`: one JSON line per image, with its likeliest class."""
 
 from ..base.console import print_json
-from ..inference.prediction import predict
+from ..datasets.photos.finding import find_photos
+from ..inference.model import open_model
+from ..inference.prediction import Predictor
 from ..settings.inference import PredictSettings
 
 
 def run(settings: PredictSettings) -> None:
-    for prediction in predict(settings):
+    photos, model = find_photos(settings.images), open_model(settings, settings.num_devices)
+    for prediction in Predictor(model, settings.batch_size).predict(photos, settings.top_k, settings.min_score):
         print_json(prediction)

@@ -1,5 +1,6 @@
 """`search`: one JSON line per query, with the photos of the index that are most like it."""
 
+import dataclasses
 import functools
 import io
 import os
@@ -10,27 +11,31 @@ import numpy as np
 
 from ..base.console import counted, notice, print_json, say
 from ..base.errors import UserError, listing
-from ..base.files import storage
+from ..base.files import outputs
 from ..base.files.text import normalized, trimmed
-from ..datasets.images.finding import find_photos, raise_unreadable
-from ..datasets.images.reading import rgb_or_none
-from ..retrieval.describing import Box
+from ..datasets.building.encoding import forms_of
+from ..datasets.images.origins import Origin
+from ..datasets.images.reading import UnreadableImage, read_picture, rgb_or_none
+from ..datasets.photos.finding import find_photos, raise_unreadable
+from ..datasets.photos.photo import Photo, identity_of
+from ..datasets.photos.splits import ASKING
+from ..inference.model import TrainedModel
 from ..retrieval.indexing import HOW_TO_UPDATE
-from ..retrieval.photos import QUERY_SPLITS, Named, source_photos
-from ..retrieval.results_page import MARKS, report_page
+from ..retrieval.photos import source_photos
+from ..retrieval.results_page import report_page
 from ..retrieval.searcher import Answer, Searcher
-from ..scoring.result_files import RECOGNITION_HEADER, image_id, recognition_table, require_own_ids
+from ..scoring.result_files import image_id, recognition_table, require_own_ids
 from ..scoring.revisited import read_ground_truth
 from ..settings.retrieval import SearchSettings
 
 
 def search(settings: SearchSettings) -> Iterator[Answer]:
     """The files are written after the last answer, even if some queries cannot be read."""
-    queries, boxes = _queries(settings)
+    queries = _queries(settings)
     searcher, problems = _open(settings, queries), dict[int, str]()
     answers, failures, has_warned = [], 0, False
     given = _as_they_come(searcher, settings) if settings.reads_input else None
-    for answer in given or searcher.search(queries, settings, problems, boxes):
+    for answer in given or searcher.search(queries, settings, problems):
         yield answer
         failures += "error" in answer
         has_warned = has_warned or _warn_of_stale(answer)
@@ -40,33 +45,33 @@ def search(settings: SearchSettings) -> Iterator[Answer]:
         _write_report(settings.report, answers, queries, searcher)
     if settings.output and answers:
         _write_table(settings.output, answers)
-    raise_unreadable([str(query.path) for query in queries], problems, "answer")
+    raise_unreadable(queries, problems, "answer")
     if failures:
         raise UserError(f"{counted(failures, 'path')} got an `error` in place of an answer.")
 
 
-def _queries(settings: SearchSettings) -> tuple[list[Named], list[Box]]:
+def _queries(settings: SearchSettings) -> list[Photo]:
     if settings.source:
-        return source_photos(settings, QUERY_SPLITS)[0], []
-    paths, boxes = [] if settings.reads_input else find_photos(settings.images), []
-    if settings.crops:
-        by_name, truth = {image_id(path): path for path in paths}, read_ground_truth(settings.crops)
-        if missing := [name for name in truth.queries if name not in by_name]:
-            raise UserError(
-                f"--images lacks these queries of {settings.crops}. Name the data set's folder:{listing(missing, 5)}"
-            )
-        paths, boxes = [by_name[name] for name in truth.queries], [query.box for query in truth.queries.values()]
-    return [Named(path, path) for path in paths], boxes
+        return source_photos(settings, ASKING)[0]
+    photos = [] if settings.reads_input else find_photos(settings.images)
+    if not settings.crops:
+        return photos
+    by_name, truth = {image_id(photo.name): photo for photo in photos}, read_ground_truth(settings.crops)
+    if missing := [name for name in truth.queries if name not in by_name]:
+        raise UserError(
+            f"--images lacks these queries of {settings.crops}. Name the data set's folder:{listing(missing, 5)}"
+        )
+    return [dataclasses.replace(by_name[name], box=query.box) for name, query in truth.queries.items()]
 
 
-def _open(settings: SearchSettings, queries: Sequence[Named]) -> Searcher:
+def _open(settings: SearchSettings, queries: Sequence[Photo]) -> Searcher:
     """Refuses first whatever would fail after the last answer."""
     if settings.report:
-        storage.check_output(settings.report, "report", MARKS)
+        outputs.check(settings.report, "report")
     if settings.output:
-        storage.check_output(settings.output, "output", (RECOGNITION_HEADER,))
-        require_own_ids(str(query.path) for query in queries)
-    searcher = Searcher(settings.index_path, settings.plugin)
+        outputs.check(settings.output, "output")
+        require_own_ids(query.name for query in queries)
+    searcher = Searcher(settings.index_path, settings.plugin, settings.num_devices)
     with searcher.current() as stored:
         if not len(stored):
             raise UserError(f"The index in {settings.index_path} has no photos. Add some with `index --images`.")
@@ -76,13 +81,15 @@ def _open(settings: SearchSettings, queries: Sequence[Named]) -> Searcher:
 
 
 def _as_they_come(searcher: Searcher, settings: SearchSettings) -> Iterator[Answer]:
-    searcher.describer.embed([np.zeros((8, 8, 3), np.uint8)])  # So that the first query is as fast as the others.
+    searcher.describer.embed(
+        [Photo.of(np.zeros((8, 8, 3), np.uint8))]
+    )  # So that the first query is as fast as the others.
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="surrogateescape")  # A file's name need not be valid text.
     say("Ready for one path a line.")
     for path in filter(None, map(_as_meant, sys.stdin)):
         problems: dict[int, str] = {}
-        yield from searcher.search([Named(path, path)], settings, problems)
+        yield from searcher.search([Photo.of(path)], settings, problems)
         yield from ({"query": path, "error": problem} for problem in problems.values())
 
 
@@ -101,23 +108,37 @@ def _warn_of_stale(answer: Answer) -> bool:
     return bool(stale)
 
 
-def _write_report(path: str, answers: list[Answer], queries: Sequence[Named], searcher: Searcher) -> None:
+def _write_report(path: str, answers: list[Answer], queries: Sequence[Photo], searcher: Searcher) -> None:
     """Without a --source, a query has the label of its own entry, or its folder's name if that is a label."""
-    images, truths = {each.path: each.image for each in queries}, {each.path: each.label for each in queries}
+    images, truths = {each.name: each.origin for each in queries}, {each.name: each.class_name for each in queries}
     with searcher.current() as stored:
         labels = {entry.label for entry in stored} if stored.has_labels else set()
         for query in (answer["query"] for answer in answers if not truths.get(answer["query"])):
             entry = stored.get(os.path.abspath(query))
             folder = normalized(os.path.basename(os.path.dirname(os.path.abspath(query))))
             truths[query] = (entry and entry.label) or (folder if folder in labels else None)
-    read = functools.partial(rgb_or_none, white_level=searcher.describer.model.white_level)
-    page = report_page(answers, lambda name: read(images.get(name, name)), truths if labels else {}, labels)
-    storage.write_output(path, page, "report", MARKS)
+        known = [answer for answer in answers if labels and truths[answer["query"]]]
+        seen = {answer["query"] for answer in known if stored.get(os.path.abspath(answer["query"]))}
+    model = searcher.describer.model
+    seen |= {each["query"] for each in known if _is_seen(images.get(each["query"], str(each["query"])), each, model)}
+    read = functools.partial(rgb_or_none, white_level=model.white_level)
+    page = report_page(answers, lambda name: read(images.get(name, name)), truths if labels else {}, labels, seen)
+    outputs.write(path, page, "report")
     say(f"Report: {path}")
 
 
+def _is_seen(query: Origin, answer: Answer, model: TrainedModel) -> bool:
+    """Whether the model has learnt the query, or it has found a copy of itself."""
+    try:
+        forms = forms_of(read_picture(query, model.white_level), model.learnt.sides)
+    except UnreadableImage:
+        return False
+    found = (rgb_or_none(each["path"], model.white_level) for each in answer["results"])
+    return bool(model.learnt.has(forms)) or forms[0] in map(identity_of, filter(None, found))
+
+
 def _write_table(path: str, answers: list[Answer]) -> None:
-    storage.write_output(path, recognition_table(answers), "output", (RECOGNITION_HEADER,))
+    outputs.write(path, recognition_table(answers), "output")
     say(f"Labels: {path}")
 
 

@@ -7,24 +7,25 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Callable
 
 from ..base.console import say
 from ..base.files.locking import Lease
 from ..base.signals import Stopped, StopRequest, deferring_stop
-from ..datasets.sources.split_names import TEST, TRAIN
-from ..evaluation.evaluating import RetrievalScorer, scored_feeds
+from ..datasets.photos.splits import TEST
+from ..evaluation.validation import Limits
+from ..inference import lineage
 from ..planning.plan import connect, earlier_run, plan_run
 from ..planning.planned_run import Plan
-from ..planning.source_records import RETRIEVAL_SPLITS, unused_splits
+from ..planning.source_records import unused_splits
 from ..planning.summary import say_summary
-from ..settings.data_refs import source_folder, training_ref
+from ..settings.data_refs import source_folder
 from ..settings.layers import TrainRequest
 from ..settings.train import TrainFlags, TrainSettings
 from ..trainer.bad_records import BadRecords
 from ..trainer.distribute import strategies
 from ..trainer.distribute.cluster import Cluster
 from ..trainer.distribute.topology import is_evaluator
-from ..trainer.evaluation import Validator
 from ..trainer.logdir import ownership
 from ..trainer.logdir.best import Best, Record, read_best
 from ..trainer.logdir.checkpoints import Checkpoints, newest_valid_step
@@ -35,6 +36,7 @@ from ..trainer.loop import Loop
 from ..trainer.profiling import Profiler
 from ..trainer.progress import Progress, describe_scores
 from ..trainer.step.state import TrainState
+from ..trainer.validation import Validator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,10 +98,13 @@ def _train(plan: Plan, cluster: Cluster, lease: Lease | None) -> tuple[int, bool
         if cluster.is_chief:
             config = announce_changes(plan.earlier, plan.config, plan.first_step) if plan.earlier else plan.config
             with ownership.writing_to(settings.logdir):
+                _record_learnt(plan)
                 write_config(settings.logdir, config)
         say_summary(plan, cluster, state, loaded)
         loop = _assemble(plan, cluster, lease, state, stop_request, stack)
         loop.run(plan.validation_pending)
+        if cluster.is_chief and not loop.stop_signal:  # If no validation has needed it yet.
+            lineage.complete(settings.logdir, plan.train, lambda: stop_request.signal_number)
     if loop.stop_signal:
         say(f"Step {loop.step} is saved. The same command resumes from there." if loop.step else "No step was taken.")
         cluster.leave()
@@ -127,13 +132,12 @@ def _assemble(
     progress = stack.enter_context(contextlib.closing(Progress(settings, step, plan.cadence.end, not cluster.is_chief)))
     profiler = Profiler(settings, cluster.is_chief, range(step + 1, plan.cadence.end + 1))
     stack.callback(profiler.close)
-    validator_of = functools.cache(functools.partial(make_validator, plan, cluster, state))
     return Loop(
         cluster=cluster,
         state=state,
         cadence=plan.cadence,
         feed=plan.training_feed(),
-        validator_at=lambda step: validator_of(_validation_limit(plan, step)),
+        validator_at=_validators(plan, cluster, state, stop),
         bad_records=BadRecords(
             cluster, settings.logdir, settings.max_bad_records, plan.data.describe_bad_records(), step
         ),
@@ -150,19 +154,37 @@ def _assemble(
     )
 
 
-def make_validator(plan: Plan, cluster: Cluster, state: TrainState, limit: int) -> Validator:
-    settings = plan.settings
-    batch_size, masks = cluster.replicas * settings.micro_batch_size, settings.max_bad_records > 0
-    feeds, for_retrieval = scored_feeds(plan.data, plan.pp_eval, batch_size, masks, limit)
-    scorers = [RetrievalScorer(cluster, state.task, for_retrieval, cluster.compiles(settings))] if for_retrieval else []
-    return Validator(cluster, state.task, state.ema, feeds, settings, scorers)
+def _record_learnt(plan: Plan) -> None:
+    """All that is known without decoding. A new run replaces what a start that never saved has left."""
+    logdir = plan.settings.logdir
+    if plan.inherited or not lineage.has(logdir, lineage.INHERITED):
+        lineage.write(logdir, lineage.INHERITED, plan.inherited or lineage.inherited_by(plan.settings))
+    if plan.inherited or not lineage.has(logdir, lineage.OWN):
+        lineage.write(logdir, lineage.OWN, plan.own_learnt)
 
 
-def _validation_limit(plan: Plan, step: int) -> int:
-    """The most examples to take of each set."""
-    largest = max(map(len, [*plan.data.validations.values(), *plan.data.retrieval.values()]))
-    is_whole = step == plan.settings.max_iters and not plan.settings.debug
-    return largest if is_whole else min(largest, plan.settings.validation_examples)
+def _completes_learnt(plan: Plan, cluster: Cluster, stop: StopRequest) -> bool:
+    """False if a signal came first."""
+    with cluster.together("record which photos the run learns"):
+        is_complete = cluster.is_chief and lineage.complete(
+            plan.settings.logdir, plan.train, lambda: stop.signal_number
+        )
+    return bool(cluster.exchange([is_complete]).any())
+
+
+def _validators(
+    plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest
+) -> Callable[[int, bool], Validator | None]:
+    @functools.cache
+    def made(limits: Limits, _knows_own: bool) -> Validator:
+        return plan.validator(cluster, state, lineage.recorded(plan.settings.logdir), limits)
+
+    def validator_at(step: int, is_whole: bool) -> Validator | None:
+        if step and not _completes_learnt(plan, cluster, stop):
+            return None
+        return made(plan.limits(is_whole), bool(step) or plan.own_learnt is not None)
+
+    return validator_at
 
 
 def run(request: TrainRequest) -> None:
@@ -179,21 +201,20 @@ def run(request: TrainRequest) -> None:
     if scores and is_validated(result.first_metrics):
         print(f"The starting weights gave {describe_scores(result.first_metrics)}.")
     if (best := result.best) and best.step != step:
-        print(f"The best {best.tag} was {best.score:.2%}, at step {best.step}; --checkpoint=best picks those weights.")
+        use = "other commands take" if result.is_out_of_patience else "--checkpoint=best picks"
+        print(f"The best {best.tag} was {best.score:.2%}, at step {best.step}; {use} those weights.")
     if result.settings.source:
-        _offer_unused_splits(result.settings)
+        _offer_test_split(result.settings)
     print(f"See the curves with:\n  {shlex.join([_tensorboard(), f'--logdir={result.settings.logdir}'])}")
 
 
-def _offer_unused_splits(settings: TrainFlags) -> None:
-    patterns = unused_splits(source_folder(settings)) | {TRAIN: training_ref(settings).patterns[0]}
-    test = {"validation_file_pattern": TEST}
-    if settings.delg_global_features:
-        test |= {"query_file_pattern": TEST, "index_file_pattern": TRAIN}
-    for what, splits in {"test split": test, "query and gallery splits": RETRIEVAL_SPLITS}.items():
-        if patterns.keys() >= set(splits.values()):
-            flags = [f"--logdir={settings.logdir}", *(f"--{flag}={patterns[split]}" for flag, split in splits.items())]
-            print(f"Training has not used the source's {what}. For scores, run:\n  evenstep eval {shlex.join(flags)}")
+def _offer_test_split(settings: TrainFlags) -> None:
+    folder = source_folder(settings)
+    if pattern := unused_splits(folder).get(TEST):
+        flags = [f"--logdir={settings.logdir}", f"--validation_file_pattern={pattern}"]
+        if settings.delg_global_features:  # Its test classes may be new ones.
+            flags[1] = f"--source={settings.source}"
+        print(f"Training has not used the source's test split. For scores, run:\n  evenstep eval {shlex.join(flags)}")
 
 
 def _tensorboard() -> str:

@@ -1,46 +1,40 @@
 """per_class.csv and confusion.csv."""
 
 import collections
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import confusion_matrix
 
-from ..base.files import storage
-from ..base.files.tables import csv_bytes
-from ..trainer.multi_label import ClassScores
+from ..scoring.classes import class_scores
+from .predictions import MultiLabelPredictions, Predictions
 
+Table = list[Sequence[Any]]
 _MOST_COLUMNS = 2000
-_MARKS = (b"class_index,label,examples,", b"true label,predicted label,", b"true \\ predicted,")  # Our headers.
 
 
-def write_class_tables(folder: str, labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> list[str]:
-    pairs = collections.Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
-    examples = np.bincount(labels, minlength=len(names))
-    per_class: list[Sequence[Any]] = [("class_index", "label", "examples", "correct", "accuracy")]
-    for number, (name, count) in enumerate(zip(names, examples, strict=True)):
-        per_class.append(
-            (number, name, count, pairs[number, number], f"{pairs[number, number] / count:.4f}" if count else "")
+def class_tables(found: Predictions) -> Iterator[tuple[str, Table]]:
+    labels, names = found.rows["labels"], found.class_names
+    if isinstance(found, MultiLabelPredictions):
+        rows = enumerate(zip(names, *class_scores(labels, found.rows["logits"]), strict=False))
+        header = ("class_index", "label", "examples", "predicted", "correct", "f1", "average_precision")
+        yield (
+            "per_class.csv",
+            [header, *((n, *row[:4], *(f"{x:.4f}" if row[1] else "" for x in row[4:])) for n, row in rows)],
         )
-    confusion: list[Sequence[Any]] = [("true label", "predicted label", "examples")]
+    elif found.has_one_label:
+        examples, correct = (np.bincount(each, minlength=len(names)) for each in (labels, labels[found.is_right]))
+        table: Table = [("class_index", "label", "examples", "correct", "accuracy")]
+        for number, (name, count, right) in enumerate(zip(names, examples, correct, strict=True)):
+            table.append((number, name, count, right, f"{right / count:.4f}" if count else ""))
+        yield "per_class.csv", table
+        yield "confusion.csv", _confusions(labels, found.rows["predicted"], names)
+
+
+def _confusions(labels: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Table:
     if len(names) > _MOST_COLUMNS:  # A matrix would be nearly all zeros, and too wide for a spreadsheet.
-        confusion += [(names[true], names[guess], count) for (true, guess), count in sorted(pairs.items())]
-    else:
-        confusion = [("true \\ predicted", *names)]
-        confusion += [(name, *(pairs[true, guess] for guess in range(len(names)))) for true, name in enumerate(names)]
-    return [_write(folder, "per_class.csv", per_class), _write(folder, "confusion.csv", confusion)]
-
-
-def write_multi_label_table(folder: str, scores: ClassScores, names: Sequence[str]) -> str:
-    header = ("class_index", "label", "examples", "predicted", "correct", "f1", "average_precision")
-    rows = [
-        (number, name, *counts, *(f"{share:.4f}" if counts[0] else "" for share in (f1, precision)))
-        for number, (name, f1, *counts, precision) in enumerate(zip(names, scores.f1, *scores, strict=True))
-    ]
-    return _write(folder, "per_class.csv", [header, *rows])
-
-
-def _write(folder: str, name: str, rows: Iterable[Sequence[Any]]) -> str:
-    storage.write_output(path := os.path.join(folder, name), csv_bytes(rows), "output", _MARKS)
-    return path
+        pairs = sorted(collections.Counter(zip(labels.tolist(), predicted.tolist(), strict=True)).items())
+        return [("true label", "predicted label", "examples"), *((names[a], names[b], n) for (a, b), n in pairs)]
+    matrix = confusion_matrix(labels, predicted, labels=range(len(names) + 1))[:-1, :-1]  # It warns of a lone class.
+    return [("true \\ predicted", *names), *((name, *row) for name, row in zip(names, matrix.tolist(), strict=True))]

@@ -1,4 +1,4 @@
-"""report.html of `eval`: the most confused pairs of classes, and the most confident errors."""
+"""The page of `eval` for a classifier: the most confused pairs of classes, and the most confident errors."""
 
 import collections
 import functools
@@ -10,10 +10,8 @@ import numpy as np
 from ..base import pages
 from ..base.console import counted
 from ..datasets.images.reading import rgb_or_none
-from ..datasets.records.contents import stored_in
 from .predictions import Predictions
 
-TITLE = "Errors of the model"
 _MOST_ERRORS, _MOST_PAIRS, _PHOTOS_A_PAIR = 100, 15, 4
 _Figure = Callable[[int], str]
 
@@ -25,7 +23,7 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], origin: str) -> I
     macro = f" The mean over classes is {scores['macro_top1']:.1%}." if "macro_top1" in scores else ""
     yield pages.text(
         "p",
-        f"{origin} gets {len(wrong):,} of {counted(len(found.ids), 'image')} wrong, and so "
+        f"{origin} gets {len(wrong):,} of {counted(len(found.photos), 'image')} wrong, and so "
         f"{scores[found.SCORE]:.1%} right, with a 95% interval of {low:.1%} to {high:.1%}.{macro} "
         "predictions.csv lists every image.",
     )
@@ -51,9 +49,11 @@ def _confused_pairs(found: Predictions, wrong: list[int], figure: _Figure) -> It
 
 
 def _figure(found: Predictions, row: int) -> str:
-    photo = rgb_or_none(stored_in(found.records, found.numbers[row]).image)
+    photo = rgb_or_none(found.photos[row].origin)
     if found.is_right[row]:
-        return pages.figure(pages.picture(photo), f"For comparison: {found.label(row)}", found.ids[row])
+        return pages.figure(pages.picture(photo), f"For comparison: {found.label(row)}", found.photos[row].name)
     sureness = "" if (confidence := found.confidence(row)) is None else f" ({confidence:.0%})"
     heading = f"Predicted {found.predicted(row) or 'nothing'}{sureness}"
-    return pages.figure(pages.picture(photo), heading, f"Labelled {found.label(row) or 'nothing'}", found.ids[row])
+    return pages.figure(
+        pages.picture(photo), heading, f"Labelled {found.label(row) or 'nothing'}", found.photos[row].name
+    )

@@ -1,90 +1,97 @@
-"""Scores a model on validation or retrieval data, after training or within it."""
+"""`eval`: scores a model on photos that it has not learnt, from a source or from records."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..base import pages
-from ..base.console import notice, progress_bar, say
-from ..base.errors import UsageError, UserError
-from ..base.files import storage
-from ..base.files.tables import csv_bytes
+from ..base.console import notice, progress_bar
+from ..base.errors import UsageError, UserError, listing
 from ..classes.matching import UNKNOWN, is_unnamed, match_classes
-from ..datasets.pipeline.validation_feed import ValidationFeed
-from ..datasets.preprocessing.chain import Preprocessing
+from ..datasets.building.encoding import survey
+from ..datasets.photos.finding import find_photos
+from ..datasets.photos.groups import inseparable
+from ..datasets.photos.photo import Photo
+from ..datasets.photos.splits import ASKING
 from ..datasets.records.indexer import Indexer
-from ..datasets.records.record_set import RecordSet
-from ..datasets.sets.opening import OpenedData, open_scored_data
+from ..datasets.sets.locating import with_source_queries
+from ..datasets.sets.opening import open_scored_data
+from ..datasets.sources.source import Source, with_white_level
+from ..inference import lineage
 from ..inference.model import TrainedModel, open_model
-from ..models.tasks.task import has_own_descriptors, unit_descriptors
-from ..scoring.retrieval import score_by_label
-from ..scoring.unknown import separation, top_scores, unknown_photos
-from ..settings.data_refs import retrieval_refs, scored_refs, validation_refs, with_anchored_paths
+from ..inference.prediction import Predictor
+from ..models.tasks.task import has_own_descriptors
+from ..retrieval.recognition import Recognition
+from ..scoring import retrieval
+from ..scoring.classes import scores_by_set
+from ..scoring.intervals import mean_interval
+from ..scoring.unknown import separation
+from ..settings.build import RANDOM
+from ..settings.data_refs import scored_refs, validation_refs, with_anchored_paths
 from ..settings.inference import EvalSettings
-from ..settings.options import Values, options_of
+from ..settings.options import options_of
 from ..settings.train import TrainFlags
-from ..trainer.bad_records import BadRecords
-from ..trainer.distribute.cluster import Cluster
-from ..trainer.distribute.devices import one_machine
-from ..trainer.evaluation import Collector, scores_by_set
-from ..trainer.protocols import OnBadRecords, ShouldContinue
-from . import errors_page, predictions
-from .predictions import Predictions
-from .scored_source import ScoredSource
-from .searched import search_scores
+from . import predictions, record_sets
+from .outputs import Describing, Tolerance, classified, describer_of
+from .report import Report
+from .source_sets import ScoredSource
 
-Feeds = dict[str, ValidationFeed]
 _NO_KNOWN_PHOTOS = "--unknown needs the model's scores for known photos to compare with. Name those with --source."
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
-    scores: dict[str, Any]
-    predictions: Predictions | None  # Of the main validation set, if the model names a class.
-
-    def save_files(self, settings: EvalSettings) -> None:
-        folder = settings.output or (settings.logdir and os.path.join(settings.logdir, "eval"))
-        if not folder or not (found := self.predictions):
-            return
-        paths = [os.path.join(folder, name) for name in ("report.html", "predictions.csv")]
-        paths += found.write_class_tables(folder)
-        storage.write_output(paths[1], csv_bytes(found.table()), "output", predictions.MARKS)
-        pages.write_page(paths[0], errors_page.TITLE, errors_page.errors_page(found, self.scores, settings.origin))
-        say(f"Wrote {paths[0]}, and beside it {', '.join(map(os.path.basename, paths[1:]))}.")
+class _Sets:
+    labelled: dict[str, tuple[list[Photo], np.ndarray]]  # To classify, with their class numbers. The main one is "".
+    queries: list[Photo]
+    gallery: list[Photo]
+    learnt_counts: dict[str, int]
+    tolerance: Tolerance
 
 
-@contextlib.contextmanager
-def evaluated(settings: EvalSettings) -> Iterator[Evaluation]:
-    """The records of a --source last until the block ends."""
-    cluster = one_machine(settings.request.flags.num_devices)
-    with cluster.strategy.scope():
-        model = open_model(settings)
-    if not settings.source:
-        yield _of_records(cluster, model, settings, settings.request.typed, settings.unknown)
-        return
-    source = ScoredSource(settings, dataclasses.replace(model.settings, white_level=model.white_level), settings.logdir)
-    classifies, searches = _what_to_score(model, source.class_names, settings)
-    if searches or settings.unknown:
-        source.split_as_run_did()
-    with source.records() if classifies else contextlib.nullcontext("") as pattern:
-        own = {"validation_file_pattern": (pattern,), "image_key": "", "label_key": "", "label_offset": 0}
-        found = Evaluation({}, None)
-        if classifies:
-            given = {**settings.request.typed, **own}
-            found = _of_records(cluster, model, settings, given, unknown=() if searches else settings.unknown)
-        yield (
-            dataclasses.replace(found, scores=found.scores | search_scores(model, source, settings))
-            if searches
-            else found
+def evaluate(settings: EvalSettings) -> Report:
+    model = open_model(settings, settings.num_devices)
+    sets = _of_source(model, settings) if settings.source else _of_records(model, settings)
+    if settings.unknown and not (sets.queries or "" in sets.labelled):
+        raise UsageError(_NO_KNOWN_PHOTOS)
+    known = {each.class_name or "" for each in sets.gallery} if sets.queries else set(model.class_names)
+    strangers = _unknown_photos(model, settings, known) if settings.unknown else []
+    by_set = {
+        name: classified(model, *each, settings.batch_size, sets.tolerance) for name, each in sets.labelled.items()
+    }
+    answers = predictions.of(*by_set[""], [*model.class_names, *model.other_classes]) if "" in by_set else None
+    scores = scores_by_set({name: rows for name, (_, rows) in by_set.items()}) | (answers.scores() if answers else {})
+    searched, votes = None, list[Recognition]()
+    if sets.queries:
+        searched, votes, more = _search(model, sets, strangers, settings)
+        scores |= more
+    elif strangers:
+        scores |= _unknown_by_classifier(model, answers, strangers, settings)
+    return Report(scores | sets.learnt_counts, answers, searched, votes, settings)
+
+
+def _of_source(model: TrainedModel, settings: EvalSettings) -> _Sets:
+    source, known = ScoredSource(settings, model), [*model.class_names, *model.other_classes]
+    classifies, searches = what_to_score(model, source.classes_in(ASKING), settings)
+    photos, gallery, learnt = source.sets(searches)
+    if searches and (several := next((each for each in (*photos, *gallery) if each.other_classes), None)):
+        raise UserError(
+            f"Retrieval is scored with one label an image, but {several.name} has several. Give each image one, "
+            "or score a classifier of these labels with --noretrieval."
         )
+    labelled = {}
+    if classifies:
+        _require_classifier(model)
+        shown = [each for each in photos if each.classes or model.settings.multi_label]
+        labels = source.labels_of(shown, known)
+        labelled[""] = shown, labels if model.settings.multi_label or labels.shape[1] > 1 else labels[:, 0]
+    tolerance = Tolerance(len(photos) * settings.allow_unreadable, "Mend or remove them, or add --allow_unreadable")
+    return _Sets(labelled, photos if searches else [], gallery, {"learnt_examples": learnt}, tolerance)
 
 
-def _what_to_score(model: TrainedModel, classes: Sequence[str], settings: EvalSettings) -> tuple[bool, bool]:
-    """Whether a source is classified, and whether it is searched in."""
+def what_to_score(model: TrainedModel, classes: Sequence[str], settings: EvalSettings) -> tuple[bool, bool]:
+    """Whether a source with these classes is classified, and whether it is searched in."""
     numbers = match_classes(classes, model.class_names) if model.class_names else [UNKNOWN] * len(classes)
     if numbers is None:  # They are matched by number, if at all.
         is_matched = is_unnamed(classes) or len(classes) == len(model.class_names)
@@ -98,71 +105,67 @@ def _what_to_score(model: TrainedModel, classes: Sequence[str], settings: EvalSe
     return not (searches and unknown), searches
 
 
-def _of_records(
-    cluster: Cluster, model: TrainedModel, settings: EvalSettings, given: Values, unknown: Sequence[str]
-) -> Evaluation:
-    flags = _data_flags(model.settings, given)
-    if not model.class_names and validation_refs(flags):
-        raise UserError(f"{model.origin} has no classifier. Score its search, with --source and no --noretrieval.")
-    if settings.expand and not (settings.source or retrieval_refs(flags)):
-        raise UsageError("--expand is for retrieval. Add --source, or --query_file_pattern and --index_file_pattern.")
-    if unknown and not validation_refs(flags):
-        raise UsageError(_NO_KNOWN_PHOTOS)
-    data = open_scored_data(flags, Indexer(), model.class_names)
+def _of_records(model: TrainedModel, settings: EvalSettings) -> _Sets:
+    flags = _data_flags(model, settings)
+    if validation_refs(flags):
+        _require_classifier(model)
+    data = open_scored_data(flags, Indexer(), [*model.class_names, *model.other_classes])
     data.require_whole_shards()
     data.require_valid(flags.max_bad_records)
-    strangers = top_scores(model, unknown_photos(unknown, model.class_names), settings) if unknown else None
-    scored = _score(cluster, model, data, flags.max_bad_records, settings.batch_size, settings.expand)
-    if strangers is None:
-        return scored
-    if not scored.predictions or (known := scored.predictions.top_scores()) is None:
-        raise UsageError(_NO_KNOWN_PHOTOS)
-    notice("this min_score is for `predict`. --retrieval with a --source finds one for `search`.")
-    return dataclasses.replace(scored, scores=scored.scores | separation(known, strangers, settings.keep_known))
+    unlearnt, by_lookalikes = record_sets.unlearnt_records(data, model.learnt), flags.split_by != RANDOM
+    labelled, queries, gallery = {}, list[Photo](), list[Photo]()
+    for name, records in data.validations.items():
+        photos, labels = record_sets.identified(records, unlearnt[records]), np.maximum(records.labels, -1)
+        photos = record_sets.with_groups(photos, by_lookalikes and not name)
+        labelled[name] = photos, (labels if records.is_multi_label else labels[:, 0])[unlearnt[records]]
+    if data.retrieval:
+        queries, gallery = record_sets.named_search(data, unlearnt, len(data.retrieval["query"]), by_lookalikes)
+        queries = record_sets.with_groups(queries, by_lookalikes)
+    elif (
+        _searches_in_training(model, settings)
+        and (held_out := data.validations.get(""))
+        and not held_out.is_multi_label
+    ):
+        if (train := lineage.training_records(model.logdir)) is None:
+            notice(
+                "the run's training data is gone, so there is nothing to search in. To score its search, add --source."
+            )
+        else:
+            queries, gallery = record_sets.search_in_training(
+                held_out, unlearnt[held_out], train, flags.validation_examples
+            )
+            grouped = {each.origin: each for each in labelled[""][0]}
+            queries = [grouped[each.origin] for each in queries]
+    if settings.expand and not queries:
+        raise UsageError("--expand is for retrieval. Add --source, or --query_file_pattern and --index_file_pattern.")
+    tolerance = Tolerance(flags.max_bad_records - len(data.bad_record_keys))
+    return _Sets(labelled, queries, gallery, record_sets.learnt_counts(data, unlearnt), tolerance)
 
 
-def scored_feeds(
-    data: OpenedData, preprocessing: Preprocessing, batch_size: int, masks_bad_records: bool, limit: int = 0
-) -> tuple[Feeds, Feeds]:
-    """The feeds for validation and for retrieval.
-
-    `limit` caps each set but the index, so that scores stay comparable.
-    """
-
-    def feed(records: RecordSet, at_most: int) -> ValidationFeed:
-        return ValidationFeed(records, preprocessing, at_most or len(records), batch_size, masks_bad_records)
-
-    retrieval = {name: feed(records, limit if name == "query" else 0) for name, records in data.retrieval.items()}
-    return {name: feed(records, limit) for name, records in data.validations.items()}, retrieval
+def _searches_in_training(model: TrainedModel, settings: EvalSettings) -> bool:
+    return bool(model.logdir) and has_own_descriptors(model.task) and settings.retrieval is not False
 
 
-class RetrievalScorer:
-    def __init__(
-        self, cluster: Cluster, task: Any, feeds: Mapping[str, ValidationFeed], compiles: bool = False, expand: int = 0
-    ) -> None:
-        self._expand = expand
-        self._collector = Collector(
-            cluster, feeds, lambda images, _: {"descriptors": unit_descriptors(task, images)}, compiles
-        )
-        self.steps = self._collector.steps
-
-    def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, float] | None:
-        described = self._collector.run(should_continue, on_bad_records)
-        return score_by_label(described["query"], described["index"], self._expand) if described else None
+def _require_classifier(model: TrainedModel) -> None:
+    if not model.class_names:
+        raise UserError(f"{model.origin} has no classifier. Score its search, with --source and no --noretrieval.")
 
 
-def _data_flags(recorded: TrainFlags, given: Values) -> TrainFlags:
+def _data_flags(model: TrainedModel, settings: EvalSettings) -> TrainFlags:
     """Flags for the sets that the user names or, without any, for all that the run was scored on."""
-    options = options_of(TrainFlags)
-    typed = {name: value for name, value in given.items() if not options[name].overrides_weights}
+    options, recorded = options_of(TrainFlags), model.settings
+    typed = {name: value for name, value in settings.request.typed.items() if not options[name].overrides_weights}
     if any(options[name].names_scored_set for name in typed):
         unnamed = {name: each.default for name, each in options.items() if each.names_scored_set}
-        typed = (
-            unnamed | {"source": ""} | ({"dataset": recorded.dataset} if "validation_split" in typed else {}) | typed
-        )
+        dataset = {"dataset": recorded.dataset} if "validation_split" in typed else {}
+        typed = unnamed | {"source": "", "split_by": ""} | dataset | typed
         if typed["dataset"] != recorded.dataset:  # The run's keys and offset were for other data.
             typed = {"image_key": "", "label_key": "", "label_offset": 0} | typed
-    flags = with_anchored_paths(dataclasses.replace(recorded, **typed))
+    flags: TrainFlags = dataclasses.replace(
+        recorded, **typed, num_classes=recorded.num_classes + len(model.other_classes)
+    )
+    flags = dataclasses.replace(with_anchored_paths(flags), split_by=settings.split_by or flags.split_by)
+    flags = with_source_queries(flags) if _searches_in_training(model, settings) else flags
     if not scored_refs(flags):
         raise UsageError(
             "Name the data with --source or --validation_file_pattern, "
@@ -171,26 +174,66 @@ def _data_flags(recorded: TrainFlags, given: Values) -> TrainFlags:
     return flags
 
 
-def _score(
-    cluster: Cluster, model: TrainedModel, data: OpenedData, max_bad_records: int, batch_size: int, expand: int
-) -> Evaluation:
-    """`batch_size` is per device, so the batches are the same for any number of devices."""
-    feeds, for_retrieval = scored_feeds(data, model.preprocessing, batch_size * cluster.replicas, max_bad_records > 0)
-    collector = Collector(cluster, feeds, model.task.validation_values)
-    scorer = RetrievalScorer(cluster, model.task, for_retrieval, expand=expand)
-    bad_records = BadRecords(cluster, "", max_bad_records, data.describe_bad_records(), step=0)
-    masked: list[int] = []
+def _search(
+    model: TrainedModel, sets: _Sets, strangers: list[Photo], settings: EvalSettings
+) -> tuple[retrieval.Searched, list[Recognition], dict[str, Any]]:
+    """What was found, the vote on each query, and the scores."""
+    describing = Describing(describer_of(model), model, strangers, sets.queries, sets.gallery)
+    with progress_bar("Describing", describing.steps, unit=" batches") as bar:
+        unknown, queries, gallery = describing.run(lambda: bar.update() or True, sets.tolerance) or []
+    searched = retrieval.search(queries, gallery, settings.expand)
+    if not searched.hits:
+        raise UserError(
+            "No query has a photo of its class to find, other than its copies and those of its own group. Add photos "
+            "to the classes."
+        )
+    votes, groups = retrieval.recognitions(searched.queries, gallery), inseparable(searched.queries.photos)
+    scores: dict[str, Any] = searched.scores()
+    scores |= {f"{name}_interval": mean_interval(each, groups) for name, each in searched.by_query().items()}
+    truths = (each.class_name for each in searched.queries.photos)
+    scores["vote_top1"] = float(np.mean([vote.label == truth for vote, truth in zip(votes, truths, strict=True)]))
+    if strangers:
+        known, strange = (
+            [each.score or 0.0 for each in some] for some in (votes, retrieval.recognitions(unknown, gallery))
+        )
+        scores |= _separation(
+            np.array(known),
+            groups,
+            np.array(strange),
+            settings,
+            "`search`, in an index of the photos that were searched in, made without --scales and --max_side",
+        )
+    return searched, votes, scores
 
-    def on_bad_records(feed: Any, bad: np.ndarray) -> None:
-        bad_records.add(feed, [(0, bad)])
-        masked.extend(bad[:, 0].tolist() if feed is feeds.get("") and bad.size else ())
 
-    with progress_bar("Scoring", collector.steps + scorer.steps, unit=" batches") as bar:
-        callbacks = (lambda: bar.update() or True, on_bad_records)
-        by_set, retrieval = collector.run(*callbacks) or {}, scorer.run(*callbacks) or {}
-    means = scores_by_set(by_set)
-    if not (kind := predictions.kind_of(rows := by_set.get("", {}))):
-        return Evaluation(means | retrieval, None)
-    records = data.validations[""]
-    found = kind.of(records, np.setdiff1d(records.labelled(), masked), rows, model.class_names)
-    return Evaluation(means | found.scores() | retrieval, found)
+def _unknown_by_classifier(
+    model: TrainedModel, answers: predictions.Predictions | None, strangers: list[Photo], settings: EvalSettings
+) -> dict[str, Any]:
+    if not answers or (known := answers.top_scores()) is None:
+        raise UsageError(_NO_KNOWN_PHOTOS)
+    strange = np.array([each["score"] for each in Predictor(model, settings.batch_size).predict(strangers)])
+    labels = answers.rows["labels"].reshape(len(known), -1)
+    is_known = ((labels >= 0) & (labels < len(model.class_names))).any(axis=1)
+    use = "`predict`. --retrieval with a --source finds one for `search`"
+    return _separation(known[is_known], inseparable(answers.photos)[is_known], strange, settings, use)
+
+
+def _separation(
+    known: np.ndarray, groups: np.ndarray, unknown: np.ndarray, settings: EvalSettings, use: str
+) -> dict[str, Any]:
+    scores = separation(known, groups, unknown, settings.keep_known)
+    if scores["min_score"] is None:
+        notice("there is no min_score, since these photos do not show that the score tells unknown ones apart.")
+    else:
+        notice(f"this min_score is for {use}.")
+    return scores
+
+
+def _unknown_photos(model: TrainedModel, settings: EvalSettings, classes: set[str]) -> list[Photo]:
+    source = with_white_level(Source(find_photos(settings.unknown, "unknown"), []), model.white_level)
+    photos = [each.source for each in survey(source.images, 0, settings.allow_unreadable, model.learnt.sides, "scored")]
+    if named := sorted({os.path.basename(os.path.dirname(each.name)) for each in photos} & classes):
+        notice(f"--unknown has folders named like known classes. Their photos count as unknown:{listing(named, 5)}")
+    new = [each for each in photos if not model.learnt.has(each.identities)]
+    record_sets.left_out("--unknown", len(photos) - len(new), len(photos))
+    return new

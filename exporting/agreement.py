@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..classes.targets import YES
 from ..settings.export import CLASSIFIER
-from ..trainer.multi_label import YES
 
 
 class Grade(enum.IntEnum):

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import logging
-import re
 import shlex
 import sys
 from collections.abc import Callable, Mapping
@@ -15,20 +14,17 @@ import tensorflow as tf
 
 from ..base.console import say
 from ..base.errors import UserError, reason
-from ..base.files import storage
 from ..base.runtime import hidden_stderr
 from ..base.version import VERSION
-from ..datasets.images.in_graph.resizing import at_described_size
 from ..datasets.images.reading import read_picture
+from ..inference.describer import Describer
 from ..inference.model import TrainedModel
-from ..retrieval.describing import Describer
 from ..settings.export import CLASSIFIER
 from . import signatures, verification
 
 _PACKAGES = ("tf2onnx", "onnxruntime")  # The extra `onnx` of setup.cfg.
 _OPSET = 17
 _PRODUCER = "evenstep"
-_OUR_START = re.compile(rb"\x08.\x12\x08" + _PRODUCER.encode(), re.DOTALL)  # The IR's version, then the producer.
 _Run = Callable[[np.ndarray], np.ndarray]
 
 
@@ -36,10 +32,6 @@ def require_packages() -> None:
     if not all(map(importlib.util.find_spec, _PACKAGES)):
         command = shlex.join([sys.executable, "-m", "pip", "install", *_PACKAGES])
         raise UserError(f"ONNX needs the packages of evenstep's extra `onnx`. Install them with:\n  {command}")
-
-
-def is_ours(path: str) -> bool:
-    return bool(_OUR_START.match(storage.read_bytes(path, 16)))
 
 
 def write_classifier(path: Path, model: TrainedModel) -> list[str]:
@@ -52,11 +44,9 @@ def write_classifier(path: Path, model: TrainedModel) -> list[str]:
 
 def write_describer(path: Path, describer: Describer) -> list[str]:
     """From upright photos of any size to the descriptors that `index` stores."""
-    extractor, size = describer.model.extractor(), describer.model.settings.image_size
 
     def describe(photos: tf.Tensor) -> dict[str, tf.Tensor]:
-        resized = at_described_size(photos, size, describer.max_side)
-        return {"descriptors": extractor.pooled_without_loop(resized, describer.scales)}
+        return {"descriptors": describer.descriptors(describer.view.in_graph(photos), has_loops=False)}
 
     def describe_files(photos: list[bytes]) -> np.ndarray:
         return np.concatenate([run(np.asarray(read_picture(each).rgb)[np.newaxis]) for each in photos])

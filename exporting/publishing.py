@@ -2,20 +2,14 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 from ..base.errors import UserError
-from ..base.files import storage
+from ..base.files import outputs, storage
 from ..base.files.locking import Lease, locked
 from ..base.signals import deferring_stop
 from ..datasets.records.class_names import LABELS_FILE, write_class_names
-from ..settings.export import CLASSIFIER, GLOBAL, TFLITE, ExportSettings
-from . import onnx_file, signatures
-
-_OUR_FILE = re.compile(
-    r"(saved_model|fingerprint)\.pb|variables/variables\.(index|data-\d{5}-of-\d{5})|assets\.extra/labels\.txt|\.DS_Store"
-)
+from ..settings.export import TFLITE, ExportSettings
 
 
 @contextlib.contextmanager
@@ -36,17 +30,16 @@ def publish(made: str, path: str, class_names: Sequence[str], lease: Lease) -> N
     staged, old, labels = _beside(path, "new"), _beside(path, "old"), f"{path}.{LABELS_FILE}"
     lease.confirm()
     try:
-        for suffix in [""] if os.path.isfile(made) else [f"/{name}" for name in _files_in(made)]:
+        for suffix in [""] if os.path.isfile(made) else [f"/{name}" for name in storage.files_below(made)]:
             storage.make_folder(os.path.dirname(staged + suffix))
             storage.copy(made + suffix, staged + suffix)
-            storage.flush_to_disk(staged + suffix)
         with deferring_stop():
             lease.confirm()
-            if storage.exists(path) and _is_our_tflite(path, CLASSIFIER):
+            if outputs.is_our_tflite(path, "probabilities"):
                 storage.remove(labels)
             if storage.exists(path):
                 storage.rename(path, old)
-            storage.rename(staged, path)
+            storage.publish(staged, path)
             if class_names:
                 write_class_names(labels, class_names)
     finally:
@@ -56,17 +49,13 @@ def publish(made: str, path: str, class_names: Sequence[str], lease: Lease) -> N
 
 def _refuse_replacing(path: str, settings: ExportSettings) -> None:
     labels = f"{path}.{LABELS_FILE}"
-    if (
-        settings.format == TFLITE
-        and storage.exists(labels)
-        and not (storage.exists(path) and _is_our_tflite(path, CLASSIFIER))
-    ):
+    if settings.format == TFLITE and storage.exists(labels) and not (outputs.is_our_tflite(path, "probabilities")):
         raise UserError(
             f"{labels} exists and belongs to no export of evenstep, so it stays. Choose another --export_path."
         )
     if not storage.exists(path) or (storage.is_folder(path) and not storage.list_names(path)):
         return
-    if not _is_ours(path):
+    if not outputs.is_ours(path):
         raise UserError(f"{path} exists and is not just an export of evenstep, so it stays. Choose {_elsewhere(path)}.")
     if not settings.overwrite:
         raise UserError(f"{path} exists. Add --overwrite to replace it, or choose {_elsewhere(path)}.")
@@ -77,35 +66,6 @@ def _elsewhere(path: str) -> str:
     folder = os.path.dirname(path) if os.path.basename(path).isdecimal() else path
     versions = [int(name) for name in storage.list_names(folder) if name.isdecimal()] if storage.is_folder(path) else []
     return f"the next version, --export_path={folder}/{max(versions) + 1}" if versions else "another --export_path"
-
-
-def _is_ours(path: str) -> bool:
-    if storage.is_folder(path):
-        return _is_our_saved_model(path)
-    return onnx_file.is_ours(path) or _is_our_tflite(path, CLASSIFIER, GLOBAL)
-
-
-def _is_our_tflite(path: str, *kinds: str) -> bool:
-    """Recognises our TFLite files by the names of their input and output."""
-    if storage.is_folder(path) or storage.read_bytes(path, 8)[4:] != b"TFL3":
-        return False
-    content = storage.read_bytes(path)
-    has_our_output = any(signatures.TFLITE_OUTPUTS[kind].encode() + b"\0" in content for kind in kinds)
-    return has_our_output and b"serving_default_images:0\0" in content
-
-
-def _is_our_saved_model(path: str) -> bool:
-    files = list(_files_in(path))
-    if "saved_model.pb" not in files or not all(map(_OUR_FILE.fullmatch, files)):
-        return False
-    graph = storage.read_bytes(os.path.join(path, "saved_model.pb"))
-    return signatures.BYTES.encode() in graph and b"__inference_by_name_" in graph  # As `signatures` traces them.
-
-
-def _files_in(folder: str) -> Iterator[str]:
-    for name in storage.list_names(folder):
-        path = os.path.join(folder, name)
-        yield from (f"{name}/{inner}" for inner in _files_in(path)) if storage.is_folder(path) else [name]
 
 
 def _restore_after_kill(path: str) -> None:

@@ -7,9 +7,11 @@ import tensorflow as tf
 
 from ..base.console import notice
 from ..base.errors import reason
+from ..base.files import outputs
+from ..datasets.photos.photo import Photo
 from ..datasets.records.class_names import LABELS_FILE, write_class_names
+from ..inference.describer import Describer
 from ..inference.model import TrainedModel
-from ..retrieval.describing import Describer
 from ..settings.export import CLASSIFIER, ExportSettings
 from . import signatures, verification
 from .signatures import DESCRIBE
@@ -22,9 +24,9 @@ def write(path: str, model: TrainedModel, kind: str, settings: ExportSettings, o
     if describer:
         made[DESCRIBE] = signatures.describe_bytes(describer)
     tf.saved_model.save(signatures.variables_of(model), path, made)
+    outputs.write(mark := os.path.join(path, outputs.MARK_IN_SAVED_MODEL), b"", "export_path")
     if kind == CLASSIFIER:
-        os.makedirs(extras := os.path.join(path, "assets.extra"))
-        write_class_names(os.path.join(extras, LABELS_FILE), model.class_names)
+        write_class_names(os.path.join(os.path.dirname(mark), LABELS_FILE), model.class_names)
     loaded = tf.saved_model.load(path)
     checks = [verification.check_saved_model(loaded, made, model, kind)]
 
@@ -40,7 +42,7 @@ def _describer_if_any(model: TrainedModel) -> Describer | None:
         return None
     describer = Describer(model)
     try:
-        describer.embed(verification.sample_photos(describer)[-1:])
+        describer.embed([Photo.of(verification.sample_photos(model.settings.image_size)[-1])])
     except Exception as error:  # A plugin's layers may raise anything.
         notice(f"the export gets no {DESCRIBE}, since the model cannot describe a photo: {reason(error)}.")
         return None

@@ -5,22 +5,20 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..datasets.images.decoding import decode_image
-from ..datasets.images.in_graph.reading import as_record, read_upright
-from ..datasets.images.in_graph.resizing import at_described_size
+from ..classes.targets import YES
+from ..datasets.images.in_graph.reading import read_upright
 from ..datasets.ops.op import Op
 from ..datasets.preprocessing.op_strings import parse_steps
+from ..inference.crop_view import CropView
+from ..inference.describer import Describer
 from ..inference.model import TrainedModel
 from ..models.descriptors import GLOBAL_SCALES, LOCAL_SCALES, MAX_FEATURES, MAX_SIDE, Outputs
 from ..models.tasks.task import unit_descriptors
 from ..models.weight_names import named_weights
-from ..retrieval.describing import Describer
 from ..settings.export import BOTH, CLASSIFIER, GLOBAL, ExportSettings
 from ..settings.forms import parse_scales
-from ..trainer.multi_label import YES
 
 DEFAULT, BYTES, CLASSIFY, DESCRIBE = "serving_default", "serving_bytes", "classify_bytes", "describe_bytes"
-TFLITE_OUTPUTS = {CLASSIFIER: "probabilities", GLOBAL: "global_descriptor"}
 _IMAGE, _SCALES = {"input_image": ([None, None, 3], tf.uint8)}, {"input_scales": ([None], tf.float32)}
 _PHOTOS_AT_ONCE = 2  # A large one takes hundreds of megabytes while it is resized.
 _CHOSEN_SCALES = {"input_global_scales_ind": ([None], tf.int32)}
@@ -59,18 +57,12 @@ def variables_of(model: TrainedModel) -> tf.Module:
 
 def describe_bytes(describer: Describer) -> Any:
     """A batch of encoded photos, to the descriptors that `index` stores."""
-    extractor, size = describer.model.extractor(), describer.model.settings.image_size
 
-    def describe(encoded: tf.Tensor) -> tf.Tensor:
-        upright = read_upright(encoded, describer.model.white_level)
-        photo = at_described_size(upright[tf.newaxis], size, describer.max_side)[0]
-        return extractor.pooled_descriptor(photo, tf.constant(describer.scales, tf.float32))
-
-    def describe_all(batch: tf.Tensor) -> Outputs:
-        rows = tf.map_fn(describe, batch, fn_output_signature=tf.float32, parallel_iterations=_PHOTOS_AT_ONCE)
+    def describe(files: tf.Tensor) -> Outputs:
+        rows = tf.map_fn(describer.in_graph, files, fn_output_signature=tf.float32, parallel_iterations=_PHOTOS_AT_ONCE)
         return {"descriptors": rows}
 
-    return _traced(describe_all, _ENCODED)
+    return _traced(describe, _ENCODED)
 
 
 def for_tflite(model: TrainedModel, kind: str) -> Any:
@@ -104,15 +96,14 @@ def _classifier(model: TrainedModel) -> dict[str, Any]:
         DEFAULT: _traced(
             lambda images: classify(model.normalise(images)), {"images": ([None, size, size, 3], tf.uint8)}
         ),
-        BYTES: _from_bytes(model, classify),
-        CLASSIFY: _from_bytes(model, classify, lambda encoded: as_record(encoded, model.white_level)),
+        **dict.fromkeys((BYTES, CLASSIFY), _from_bytes(model, classify)),
         "class_names": _traced(lambda: {"class_names": tf.constant(model.class_names)}, {}),
     }
 
 
 def _global(model: TrainedModel, settings: ExportSettings) -> dict[str, Any]:
     extractor, pool = (
-        model.extractor(),
+        Describer(model).extractor,
         {"sum": tf.reduce_sum, "average": tf.reduce_mean}.get(settings.multi_scale_pool_type),
     )
 
@@ -136,7 +127,7 @@ def _global(model: TrainedModel, settings: ExportSettings) -> dict[str, Any]:
 
 
 def _local(model: TrainedModel, iou: float, with_global: bool) -> dict[str, Any]:
-    extractor = model.extractor()
+    extractor = Describer(model).extractor
 
     def extract(image: tf.Tensor, scales: tf.Tensor, most: Any, threshold: Any, chosen: Any = None) -> Outputs:
         found = extractor.local_features(image, scales, most, threshold, iou)
@@ -144,7 +135,7 @@ def _local(model: TrainedModel, iou: float, with_global: bool) -> dict[str, Any]
         return found | ({"global_descriptors": tf.gather(descriptors, chosen)} if with_global else {})
 
     def from_bytes(encoded: tf.Tensor) -> Outputs:
-        image = decode_image(encoded, 3, precise=True)
+        image = read_upright(encoded, model.white_level)
         sides = tf.cast(tf.shape(image)[:2], tf.float32)
         factor = tf.minimum(1.0, MAX_SIDE / tf.reduce_max(sides))
         shrunk = tf.image.resize(image, tf.maximum(1, tf.cast(tf.round(sides * factor), tf.int32)), antialias=True)
@@ -158,17 +149,9 @@ def _local(model: TrainedModel, iou: float, with_global: bool) -> dict[str, Any]
     return {DEFAULT: _traced(extract, inputs), BYTES: _traced(from_bytes, {"image_bytes": ([], tf.string)})}
 
 
-def _from_bytes(
-    model: TrainedModel, work: Callable[[tf.Tensor], Outputs], first: Callable[..., Any] = tf.identity
-) -> Any:
-    """A batch of encoded images, passed through `first` and preprocessed as for validation."""
-    preprocessing = model.preprocessing
-
-    def prepare(encoded: tf.Tensor) -> tf.Tensor:
-        seeds = tf.zeros([1, 3], tf.int32)
-        return preprocessing.preprocess_on_device(preprocessing(first(encoded), seeds[0])[tf.newaxis], seeds)[0]
-
-    return _traced(lambda batch: work(tf.map_fn(prepare, batch, fn_output_signature=tf.float32)), _ENCODED)
+def _from_bytes(model: TrainedModel, work: Callable[[tf.Tensor], Outputs]) -> Any:
+    view = CropView(model)
+    return _traced(lambda files: work(view.in_graph(files)), _ENCODED)
 
 
 def _traced(function: Callable[..., Outputs], inputs: dict[str, Any]) -> Any:

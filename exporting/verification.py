@@ -9,9 +9,11 @@ import tensorflow as tf
 from PIL import ExifTags, Image
 
 from ..base.errors import UserError
+from ..datasets.photos.photo import Photo
+from ..inference.crop_view import CropView
+from ..inference.describer import Describer
 from ..inference.model import TrainedModel
 from ..models.tasks.task import describe, unit_descriptors
-from ..retrieval.describing import Describer
 from ..settings.export import CLASSIFIER, GLOBAL
 from .signatures import BYTES, DEFAULT
 
@@ -27,9 +29,9 @@ def check_on_pixels(run: Callable[[np.ndarray], np.ndarray], model: TrainedModel
 
 
 def check_descriptors(name: str, describe_files: Callable[[list[bytes]], Any], describer: Describer) -> str:
-    photos = sample_photos(describer)
+    photos = sample_photos(describer.view.max_side or describer.view.image_size)
     # From the distance, which for unit vectors says the same, and also holds for a descriptor of zeros.
-    cosine = 1 - np.square(describe_files(photos) - describer.embed(photos)).sum(axis=1).max() / 2
+    cosine = 1 - np.square(describe_files(photos) - describer.embed([*map(Photo.of, photos)])).sum(axis=1).max() / 2
     if not cosine >= _LEAST_COSINE:
         raise UserError(
             f"The export's {name} has a cosine of only {cosine:.4f} with what `index` stores, so it was not kept. "
@@ -38,9 +40,8 @@ def check_descriptors(name: str, describe_files: Callable[[list[bytes]], Any], d
     return f"{name} agrees with `index` to a cosine of {cosine:.5f}, on {len(photos)} photos of different shapes"
 
 
-def sample_photos(describer: Describer) -> list[bytes]:
+def sample_photos(size: int) -> list[bytes]:
     """Files that take every path: a large JPEG on its side, a panorama, a PNG with alpha and a tiny grey JPEG."""
-    size = describer.max_side or describer.model.settings.image_size
     large, on_its_side = min(9 * size + 1, _LONGEST_SAMPLE), Image.Exif()
     on_its_side[ExifTags.Base.Orientation] = 6
     return [
@@ -65,8 +66,8 @@ def check_saved_model(loaded: Any, made: dict[str, Any], model: TrainedModel, ki
         results[name], before = loaded.signatures[name](**inputs), made[name](**inputs)
         differences += [_difference(results[name][key], before[key]) for key in before if before[key].dtype.is_floating]
     if kind in (CLASSIFIER, GLOBAL):
-        seeds = tf.zeros([1, 3], tf.int32)
-        prepared = model.preprocessing.preprocess_on_device(model.preprocessing(encoded, seeds[0])[tf.newaxis], seeds)
+        view = CropView(model)
+        prepared = view.normalised(view.pixels(encoded.numpy())[np.newaxis])
         actual = results[BYTES]["probabilities" if kind == CLASSIFIER else "global_descriptor"]
         return _EQUAL.format(max(*differences, _difference(actual, _expected(model, kind, prepared))))
     attention = describe(model.task, model.normalise(image[np.newaxis])).attention

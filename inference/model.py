@@ -1,19 +1,25 @@
 """A model to use rather than to train: a run's, or straight from pretrained weights."""
 
 import dataclasses
+import functools
 import hashlib
+import itertools
 import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from ..base.console import notice
 from ..base.errors import UserError
 from ..base.files import checkpoint_files
 from ..datasets.images.decoding import luminance
+from ..datasets.images.origins import Origin
+from ..datasets.images.reading import Picture, read_picture
+from ..datasets.photos.learnt import Learnt
 from ..datasets.preprocessing.chain import Preprocessing
 from ..models.backbones.backbone import Backbone
 from ..models.backbones.registry import find_backbone
-from ..models.descriptors import Extractor
 from ..models.plugins import load_plugins, refuse_untrusted
 from ..models.tasks.registry import build_task, task_class
 from ..models.tasks.task import has_own_descriptors
@@ -25,8 +31,12 @@ from ..settings.inference import ModelChoice
 from ..settings.layers import TrainRequest
 from ..settings.resolution import preprocessing_strings
 from ..settings.train import TrainSettings
+from ..trainer.distribute.cluster import Cluster
+from ..trainer.distribute.devices import for_inference, plain_mirror
 from ..trainer.logdir import checkpoints
 from ..trainer.logdir.config import FILE, RunConfig, read_config, write_config
+from ..trainer.logdir.releases import Rules
+from . import lineage
 from .weight_sources import note_assumptions, open_run, open_weights
 
 
@@ -38,7 +48,27 @@ class TrainedModel:
     task: Any
     backbone: Backbone
     preprocessing: Preprocessing
+    cluster: Cluster  # The devices that hold it.
     white_level: float = 0.0  # By which its images of more than 8 bits are read.
+    logdir: str = ""  # Of the run that made its weights, if evenstep did.
+    rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
+    other_classes: Sequence[str] = ()  # Only its run's test data has them.
+    _poor_fits: Iterator[int] = dataclasses.field(default_factory=itertools.count, init=False)
+
+    @functools.cached_property
+    def learnt(self) -> Learnt:
+        return lineage.learnt_by(self.logdir)
+
+    def read(self, origin: Origin) -> Picture:
+        """Warns of the first image that comes out nearly black or loses its highlights."""
+        picture = read_picture(origin, self.white_level)
+        if (levels := picture.levels) and levels.is_poor_fit and next(self._poor_fits) == 0:
+            notice(
+                f"{origin if isinstance(origin, str) else 'an image'} has values up to {levels.peak:g}, but "
+                f"{levels.white:g} is taken for white, and others may be like it. Give the --white_level that the "
+                "model's records were built with. An index keeps its first one."
+            )
+        return picture
 
     @property
     def classifies(self) -> bool:
@@ -49,9 +79,6 @@ class TrainedModel:
         black, white = self.preprocessing.value_range
         pixels = images if self.preprocessing.channels == 3 else luminance(images)
         return tf.cast(pixels, tf.float32) * ((white - black) / 255) + black
-
-    def extractor(self) -> Extractor:
-        return Extractor(self.task, self.backbone, self.normalise)
 
     def digest(self) -> str:
         """A hash of the normalisation and the weights that the descriptors depend on."""
@@ -64,14 +91,19 @@ class TrainedModel:
     def save_as_run(self, logdir: str) -> None:
         """Writes the checkpoint and config.json that `open_model` needs."""
         checkpoint_files.write(tf.train.Checkpoint(model=self.task), checkpoints.path_of(logdir, 1))
-        write_config(logdir, RunConfig(self.settings, self.class_names, 0, "", {}, []))
+        write_config(logdir, RunConfig(self.settings, self.class_names, 0, "", {}, [], rules=self.rules))
+        lineage.copy_record(self.logdir, logdir)
 
 
-def open_model(choice: ModelChoice, within: str = "", remedy: str = "") -> TrainedModel:
-    """`within` is the index that holds the logdir, if one does. `remedy` tells how to change an assumed setting."""
+def open_model(choice: ModelChoice, devices: int = 1, within: str = "", remedy: str = "") -> TrainedModel:
+    """0 `devices` are all GPUs. `within` is the index that holds the logdir, if one does. `remedy` tells how to change
+    an assumed setting.
+    """
+    cluster = for_inference(devices)
     source, settings = _of_run(choice, within or choice.logdir) if choice.logdir else _of_weights(choice, remedy)
     preprocessing = Preprocessing(settings.pp_eval, "pp_eval", settings.image_size)
-    task = build_task(settings, preprocessing.channels)
+    with cluster.strategy.scope(), tf.variable_creator_scope(plain_mirror):
+        task = build_task(settings, preprocessing.channels)
     loaded = load_weights(task, source, choice.origin, source.class_names)
     if (loaded.new or (loaded.unused and choice.overrides)) and (choice.logdir or source.num_classes):
         mismatches = ", ".join(loaded.new or loaded.unused)
@@ -81,7 +113,12 @@ def open_model(choice: ModelChoice, within: str = "", remedy: str = "") -> Train
     count = settings.num_classes if choice.logdir else source.num_classes
     names = [*source.class_names, *map(str, range(len(source.class_names), count))][:count]
     white_level = choice.white_level or source.suggested.get("white_level", 0.0)
-    return TrainedModel(choice.origin, settings, names, task, find_backbone(settings), preprocessing, white_level)
+    model = TrainedModel(
+        choice.origin, settings, names, task, find_backbone(settings), preprocessing, cluster, white_level
+    )
+    if run := source.logdir and read_config(source.logdir):
+        return dataclasses.replace(model, logdir=source.logdir, rules=run.rules, other_classes=run.other_classes)
+    return model
 
 
 def _of_run(choice: ModelChoice, folder: str) -> tuple[Pretrained, TrainSettings]:
@@ -98,7 +135,7 @@ def _of_run(choice: ModelChoice, folder: str) -> tuple[Pretrained, TrainSettings
 def _of_weights(choice: ModelChoice, remedy: str) -> tuple[Pretrained, TrainSettings]:
     """Weights that name no task are loaded into a classifier, even if they have no head."""
     load_plugins(plugins := plugin_paths(choice.plugin))
-    source = open_weights(choice.origin)
+    source = open_weights(choice.origin, choice.checkpoint)
     note_assumptions(source, choice.overrides, remedy)
     suggested = {"task": "classify", "num_classes": source.num_classes or 1, **source.suggested, "plugin": plugins}
     suggested.pop("white_level", None)  # As a flag of `train`, it needs a --source.

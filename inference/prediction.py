@@ -1,63 +1,47 @@
-"""Labels images with a trained model."""
+"""A model with its view for classes: photos in, probabilities or labels out."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from ..base.console import progress_bar
 from ..base.errors import UserError
-from ..base.parallel import in_threads
-from ..datasets.images.finding import find_photos, host_preprocessor, path_of, raise_unreadable
-from ..datasets.images.reading import ImageInput
-from ..settings.inference import PredictSettings
-from ..trainer.multi_label import YES
-from .model import TrainedModel, open_model
+from ..classes.targets import YES
+from ..datasets.photos.finding import raise_unreadable
+from ..datasets.photos.photo import Photo
+from .crop_view import CropView
+from .encoder import BATCH, Encoder
+from .model import TrainedModel
 
 Prediction = dict[str, Any]
 
 
-def predict(settings: PredictSettings) -> Iterator[Prediction]:
-    paths = find_photos(settings.images)
-    return Predictor(open_model(settings)).predict(paths, settings.top_k, settings.batch_size, settings.min_score)
-
-
-class Predictor:
-    def __init__(self, model: TrainedModel) -> None:
+class Predictor(Encoder[Photo]):
+    def __init__(self, model: TrainedModel, batch_size: int = BATCH) -> None:
         if not model.classifies:
             raise UserError(
                 f"{model.origin} has no classifier. Train one on your photos with --recipe=finetune and --init_from."
             )
-        self._model = model
-        self._on_host = host_preprocessor(model.preprocessing, model.white_level)
-        self._on_device = tf.function(self._probabilities, autograph=False, reduce_retracing=True)
+        self._model, view = model, CropView(model)
+        super().__init__(
+            model.cluster,
+            lambda photo: (view.pixels(photo.origin),),
+            lambda pixels: model.task.probabilities(view.normalised(pixels)),
+            batch_size,
+        )
 
-    def predict(
-        self, images: Sequence[ImageInput], top_k: int = 1, batch_size: int = 32, min_score: float | None = None
-    ) -> Iterator[Prediction]:
-        """Images that cannot be read are passed over, and raised together after the last answer."""
+    def predict(self, photos: Sequence[Photo], top_k: int = 1, min_score: float | None = None) -> Iterator[Prediction]:
+        """Photos that cannot be read are passed over, and raised together after the last answer."""
         problems = {}
-        with progress_bar("Predicting", len(images), unit=" images") as bar:
-            for number, scores in enumerate(self._scores(images, batch_size)):
-                if isinstance(scores, str) or not np.isfinite(scores).all():
-                    problems[number] = scores if isinstance(scores, str) else "the model gives no finite scores for it"
+        with progress_bar("Predicting", len(photos), unit=" images") as bar:
+            for number, scores in enumerate(self.encode(photos)):
+                if isinstance(scores, str):
+                    problems[number] = scores
                 else:
-                    yield {"path": path_of(images[number])} | self._answer(scores, top_k, min_score)
+                    yield {"path": photos[number].name or None} | self._answer(scores, top_k, min_score)
                 bar.update()
-        raise_unreadable(images, problems, "label")
-
-    def _scores(self, images: Sequence[ImageInput], batch_size: int) -> Iterator[np.ndarray | str]:
-        prepared = in_threads(self._on_host, images)
-        while batch := list(itertools.islice(prepared, batch_size)):
-            readable = [each for each in batch if not isinstance(each, str)]
-            rows = iter(self._on_device(tf.stack(readable)).numpy() if readable else ())
-            yield from (each if isinstance(each, str) else next(rows) for each in batch)
-
-    def _probabilities(self, images: tf.Tensor) -> tf.Tensor:
-        seeds = tf.zeros([tf.shape(images)[0], 3], tf.int32)
-        return self._model.task.probabilities(self._model.preprocessing.preprocess_on_device(images, seeds))
+        raise_unreadable(photos, problems, "label")
 
     def _answer(self, scores: np.ndarray, top_k: int, min_score: float | None) -> Prediction:
         names, is_multi_label = self._model.class_names, self._model.settings.multi_label

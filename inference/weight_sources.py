@@ -28,9 +28,10 @@ _KINDS = (
 _MODEL_FILE = re.compile(r"config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 
 
-def open_weights(source: str) -> Pretrained:
+def open_weights(source: str, which: str = "") -> Pretrained:
+    """`which` is the checkpoint to take of a logdir."""
     try:
-        return _open(source)
+        return _open(source, which)
     except UnknownWeights as problem:
         raise UserError(f"The weights in {source} cannot be used: {problem}.") from None
     except storage.FILE_ERRORS as error:
@@ -50,7 +51,8 @@ def note_assumptions(weights: Pretrained, given: Collection[str], remedy: str = 
         notice(f"the weights do not state these settings, so they are assumed. {remedy}:{listing(assumed)}")
 
 
-def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool | None = None) -> Pretrained:
+def open_run(logdir: str, config: RunConfig, which: str = "", averaged: bool | None = None) -> Pretrained:
+    which = which or (BEST if best.ran_out_of_patience(logdir, config.settings.patience) else NEWEST)
     weights = os.path.join(logdir, checkpoints.WEIGHTS)  # All that is left once the checkpoints are cleared away.
     if which == BEST:
         record = best.read_best(logdir)
@@ -62,7 +64,7 @@ def open_run(logdir: str, config: RunConfig, which: str = NEWEST, averaged: bool
     else:
         prefix = checkpoints.path_of(logdir, _step(logdir, which))
     try:
-        return _of_run(prefix, config, bool(averaged))
+        return _of_run(logdir, prefix, config, bool(averaged))
     except UnknownWeights as problem:
         raise UserError(f"The weights in {prefix} cannot be used: {problem}.") from None
 
@@ -83,11 +85,11 @@ def _step(logdir: str, which: str) -> int:
     return int(which)
 
 
-def _open(source: str) -> Pretrained:
+def _open(source: str, which: str) -> Pretrained:
     if hub.is_on_hub(source):
         return _pytorch(source)
     if storage.is_folder(source):
-        return _folder(source.rstrip("/"))
+        return _folder(source.rstrip("/"), which)
     prefix = checkpoint_files.SUFFIX.sub("", source)
     if storage.exists(f"{prefix}.index"):
         return _checkpoint(prefix)
@@ -99,11 +101,11 @@ def _open(source: str) -> Pretrained:
     return _file(source)
 
 
-def _folder(folder: str) -> Pretrained:
+def _folder(folder: str, which: str = "") -> Pretrained:
     names = storage.list_names(folder)
     config = our_config(folder)
     if config:
-        return open_run(folder, config)
+        return open_run(folder, config, which)
     if f"{checkpoints.WEIGHTS}.index" in names:
         return _checkpoint(os.path.join(folder, checkpoints.WEIGHTS))
     if os.path.basename(folder) == best.FOLDER and (config := our_config(os.path.dirname(folder))):
@@ -115,10 +117,15 @@ def _folder(folder: str) -> Pretrained:
 
 
 def _checkpoint(prefix: str) -> Pretrained:
-    folder = os.path.dirname(prefix) or "."
-    logdir = os.path.dirname(folder) or "." if os.path.basename(folder) in (checkpoints.FOLDER, best.FOLDER) else folder
-    config = our_config(logdir)
-    return _of_run(prefix, config, averaged=False) if config else read_delf(prefix)
+    config = our_config(logdir := logdir_around(prefix))
+    return _of_run(logdir, prefix, config, averaged=False) if config else read_delf(prefix)
+
+
+def logdir_around(weights: str) -> str:
+    """Where the run would lie that these weights are of. They may be named by a folder, a file or a prefix."""
+    folder = weights.rstrip("/") if storage.is_folder(weights) else os.path.dirname(weights) or "."
+    is_inner = os.path.basename(folder) in (checkpoints.FOLDER, best.FOLDER) and not our_config(folder)
+    return (os.path.dirname(folder) or ".") if is_inner else folder
 
 
 def our_config(folder: str) -> RunConfig | None:
@@ -153,7 +160,7 @@ def _pytorch(source: str) -> Pretrained:
     return read_pytorch(source)
 
 
-def _of_run(prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
+def _of_run(logdir: str, prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
     settings = config.settings
     steps = parse_steps(settings.pp_eval, "init_from, whose run validated with this string")
     name, arguments, keywords = read_call(next(step.place.call for step in steps if isinstance(step.op, Op)))
@@ -174,4 +181,6 @@ def _of_run(prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
         suggested["white_level"] = settings.white_level
         of_its_data += ("white_level",)
     tensors = read_checkpoint(prefix, averaged)
-    return Pretrained(tensors, required, suggested, config.class_names, channels=channels, prediction_only=of_its_data)
+    return Pretrained(
+        tensors, required, suggested, config.class_names, channels, prediction_only=of_its_data, logdir=logdir
+    )

@@ -1,33 +1,31 @@
 """One descriptor for each image of a large set, from a single pass in batches."""
 
-import itertools
 from collections.abc import Iterable
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from ..base.console import progress_bar
 from ..base.errors import UserError
+from ..inference.encoder import Encoder
 from ..inference.model import open_model
 from ..models.tasks.task import unit_descriptors
 from ..settings.inference import ModelChoice
 from ..settings.layers import TrainRequest
 
 DEFAULT_WEIGHTS, _DEFAULT_SIDE = "hf:timm/resnet18.a1_in1k", 160
-_BATCH = 32
 
 
 class Embedder:
-    def __init__(self, init_from: str = "", image_size: int = 0, plugin: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, init_from: str = "", image_size: int = 0, plugin: tuple[str, ...] = (), devices: int = 1
+    ) -> None:
         size = image_size or (0 if init_from else _DEFAULT_SIDE)
         request = TrainRequest({"image_size": size} if size else {})
-        model = open_model(ModelChoice(init_from=init_from or DEFAULT_WEIGHTS, plugin=plugin, request=request))
+        model = open_model(ModelChoice(init_from=init_from or DEFAULT_WEIGHTS, plugin=plugin, request=request), devices)
         self.origin, self._side = model.origin, model.settings.image_size
-        self._describe = tf.function(
-            lambda images: unit_descriptors(model.task, model.normalise(images)),
-            autograph=False,
-            input_signature=[tf.TensorSpec([None, self._side, self._side, 3], tf.uint8)],
+        self._encoder = Encoder[np.ndarray](
+            model.cluster, lambda pixels: (pixels,), lambda batch: unit_descriptors(model.task, model.normalise(batch))
         )
 
     def prepare(self, photo: Image.Image) -> np.ndarray:
@@ -36,19 +34,17 @@ class Embedder:
 
     def embed(self, prepared: Iterable[np.ndarray], count: int) -> np.ndarray:
         """Up to `count` rows of unit length, around their mean, which all photos share and so tells none apart."""
-        rows, done, images = np.zeros((0, 0), np.float32), 0, iter(prepared)
+        rows, done = np.zeros((0, 0), np.float32), 0
         with progress_bar("Describing images", count, unit=" images") as bar:
-            while batch := list(itertools.islice(images, _BATCH)):
-                described = self._describe(np.stack(batch)).numpy()
-                rows = rows if done else np.empty((count, described.shape[1]), np.float32)
-                rows[done : done + len(batch)] = described
-                done += len(batch)
-                bar.update(len(batch))
+            for descriptor in self._encoder.encode(prepared):
+                if isinstance(descriptor, str):
+                    raise UserError(f"{self.origin} gives descriptors that are not finite. Choose other weights.")
+                rows = rows if done else np.empty((count, len(descriptor)), np.float32)
+                rows[done], done = descriptor, done + 1
+                bar.update()
         if not done:
             return rows
         rows = rows[:done]
-        if not np.isfinite(mean := rows.mean(axis=0, dtype=np.float64)).all():
-            raise UserError(f"{self.origin} gives descriptors that are not finite. Choose other weights.")
-        rows -= mean.astype(np.float32)
+        rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
         rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, np.newaxis] + 1e-12
         return rows

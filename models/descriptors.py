@@ -36,14 +36,21 @@ class Extractor:
             lambda scale: self._at_scale(images, scale).global_descriptors[0], scales, parallel_iterations=1
         )
 
-    def pooled_descriptor(self, image: tf.Tensor, scales: tf.Tensor) -> tf.Tensor:
-        return self.pooled_descriptors(image[tf.newaxis], scales)[0]
-
-    def pooled_descriptors(self, batch: tf.Tensor, scales: tf.Tensor) -> tf.Tensor:
-        """For photos of one size."""
+    def pooled_descriptors(self, batch: tf.Tensor, scales: Sequence[float], has_loops: bool = True) -> tf.Tensor:
+        """For photos of one size. A loop over the scales is quicker to trace, but can take twice the time in ONNX."""
         images = self._normalise(batch)
-        each = tf.map_fn(lambda scale: self._at_scale(images, scale).global_descriptors, scales, parallel_iterations=1)
-        return tf.nn.l2_normalize(tf.reduce_sum(tf.nn.l2_normalize(each, axis=-1), axis=0), axis=-1)
+
+        def at(scale: tf.Tensor | float) -> tf.Tensor:
+            return tf.nn.l2_normalize(tf.cast(self._at_scale(images, scale).global_descriptors, tf.float32), axis=-1)
+
+        if not has_loops:
+            return tf.nn.l2_normalize(tf.add_n([at(scale) for scale in scales]), axis=-1)
+        each = tf.map_fn(at, tf.constant(scales, tf.float32), parallel_iterations=1)
+        return tf.nn.l2_normalize(tf.reduce_sum(each, axis=0), axis=-1)
+
+    @functools.cached_property
+    def width(self) -> int | None:
+        return self._shapes(None).global_descriptors.shape[-1]
 
     def local_features(
         self, image: tf.Tensor, scales: tf.Tensor, most: tf.Tensor | int, threshold: tf.Tensor | float, iou: float = 1
@@ -67,12 +74,6 @@ class Extractor:
             kept = tf.math.top_k(tf.gather(scores, passing), tf.minimum(most, tf.size(passing))).indices
         chosen = {name: tf.gather(values, tf.gather(passing, kept)) for name, values in cells.items()}
         return chosen | {"threshold": threshold, "global_descriptors": global_descriptors}
-
-    def pooled_without_loop(self, batch: tf.Tensor, scales: Sequence[float]) -> tf.Tensor:
-        """The pooled descriptors of photos of one size, for ONNX, where a loop can take twice the time."""
-        images = self._normalise(batch)
-        each = [tf.nn.l2_normalize(self._at_scale(images, scale).global_descriptors, axis=-1) for scale in scales]
-        return tf.nn.l2_normalize(tf.add_n(each), axis=-1)
 
     @functools.cached_property
     def stride(self) -> int:

@@ -10,7 +10,6 @@ from typing import Any
 import tensorflow as tf
 
 BACKBONE = "backbone/"
-OUR_MARK = "written_by_evenstep"  # An empty object that marks our checkpoints without adding a tensor to them.
 _WHITENING = "backbone/embedding_layer/"  # It is a head, though the DELF trainer stores it under the backbone.
 
 

@@ -9,15 +9,20 @@ from ..base.console import notice
 from ..base.errors import UsageError, UserError
 from ..base.files import storage
 from ..base.version import VERSION
+from ..datasets.photos.learnt import NOTHING
 from ..datasets.pipeline.fake_feed import sized_like_real_data
 from ..datasets.preprocessing.chain import preprocessing_pair
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.record_set import RecordSet
+from ..datasets.sets.locating import with_source_queries
 from ..datasets.sets.opening import OpenedData, open_run_data
+from ..evaluation.record_sets import refuse_learnt_sets
+from ..inference import lineage
 from ..inference.weight_sources import note_assumptions, open_weights
 from ..models.backbones.registry import find_backbone
 from ..models.plugins import load_plugins, refuse_untrusted
 from ..models.tasks.registry import flags_of_other_tasks, task_class
+from ..models.tasks.task import has_own_descriptors
 from ..models.weights.fine_tuning import fine_tuning_settings
 from ..models.weights.pretrained import Pretrained
 from ..settings import resolution
@@ -32,8 +37,9 @@ from ..trainer.distribute.cluster import Cluster
 from ..trainer.distribute.devices import best_precision, fix_thread_count
 from ..trainer.logdir import checkpoints, resume_rules
 from ..trainer.logdir.config import FILE, RunConfig, read_config
-from .planned_run import Plan
-from .source_records import is_unlabelled, provide_records
+from ..trainer.logdir.releases import Rules
+from .planned_run import Plan, photos_searched
+from .source_records import has_only_queries, is_unlabelled, provide_records
 from .teacher import open_teacher
 
 
@@ -57,7 +63,8 @@ def plan_run(
     flags, weights = flags_and_weights(request, earlier, is_under_way=first_step > 0)
     if is_unlabelled(flags):
         flags = dataclasses.replace(flags, validation_split=NONE)
-    if teacher := open_teacher(flags):
+    rules = earlier.rules if earlier else Rules()
+    if teacher := open_teacher(flags, rules.takes_best_teacher):
         flags = dataclasses.replace(flags, **teacher.student_settings(flags, request.typed))
     if earlier:
         resume_rules.refuse_fixed_changes(earlier.settings, flags)
@@ -75,9 +82,17 @@ def plan_run(
         preprocessing.require_input(flags.value_range, weights.channels if weights else pp_train.channels)
 
     # What follows from the data.
+    searches = (
+        rules.validates_search and has_own_descriptors(task_class(flags.task)) and not find_backbone(flags).has_one_size
+    )
+    inherited = lineage.inherited_by(flags) if owns_logdir and not earlier else None
     if flags.source and owns_logdir:
-        provide_records(flags, earlier)
-    data, train, examples = _open_data(flags, Indexer(flags.cache_records, shared_folder, shares=cluster.is_chief))
+        provide_records(flags, earlier, inherited or NOTHING, searches)
+    if searches and has_only_queries(flags):
+        flags = dataclasses.replace(flags, validation_split=NONE)
+    indexer = Indexer(flags.cache_records, shared_folder, shares=cluster.is_chief)
+    data, train, examples = _open_data(with_source_queries(flags) if searches else flags, indexer)
+    searched = sum(map(len, data.retrieval.values())) or photos_searched(flags, data, train) * searches
     is_remote = train is not None and not train.is_local
     derived["num_classes"] = data.classes.count
     if flags.multi_label or (train and train.has_label_sets):
@@ -87,11 +102,13 @@ def plan_run(
     derived["shuffle_block"] = flags.shuffle_block or (resolution.REMOTE_SHUFFLE_BLOCK if is_remote else 1)
     derived |= resolution.run_length(flags, request.typed, examples)
     if flags.source and not earlier and "eval_interval" not in request.typed:
-        derived["eval_interval"] = resolution.eval_interval(flags, derived["max_iters"], examples)
+        derived["eval_interval"] = resolution.eval_interval(flags, derived["max_iters"], examples, searched)
 
     settings = TrainSettings(**vars(flags) | derived)
     config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
-    config = _with_origins(config, earlier, weights)
+    config = _with_origins(
+        dataclasses.replace(config, other_classes=data.classes.others, rules=rules), earlier, weights
+    )
     if earlier:
         resume_rules.refuse_other_data(earlier, config)
     if teacher:
@@ -104,7 +121,9 @@ def plan_run(
         for preprocessing in (pp_train, pp_eval):
             preprocessing.check_claims(settings.num_classes, data.label_keys)
     resolution.note_unused(settings, request.typed, flags_of_other_tasks(settings.task))
-    plan = Plan(config, earlier, data, train, pp_train, pp_eval, first_step, weights, teacher)
+    plan = Plan(config, earlier, data, train, pp_train, pp_eval, first_step, weights, teacher, searches, inherited)
+    if train and inherited:
+        refuse_learnt_sets(data, train, inherited | (plan.own_learnt or NOTHING))
     resolution.check_patience(settings, request.typed, plan.cadence.has_validation)
     return plan
 

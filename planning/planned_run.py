@@ -3,15 +3,18 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
 from typing import Any
 
 from ..base.errors import UsageError
+from ..datasets.photos.learnt import Learnt
 from ..datasets.pipeline.fake_feed import FakeFeed
 from ..datasets.pipeline.feeds import TrainingFeed
 from ..datasets.preprocessing.chain import Preprocessing
+from ..datasets.records.identities import stored_identities
 from ..datasets.records.record_set import RecordSet
 from ..datasets.sets.opening import OpenedData
+from ..evaluation.validation import Limits, scorers
+from ..inference.model import TrainedModel
 from ..models.backbones.registry import find_backbone
 from ..models.tasks.registry import build_task
 from ..models.weights.loading import Loaded, load_weights
@@ -20,14 +23,17 @@ from ..settings.options import options_of
 from ..settings.train import TrainFlags, TrainSettings
 from ..trainer.chance import Chance, ChanceWatch
 from ..trainer.distribute.cluster import Cluster
-from ..trainer.logdir.best import read_best
+from ..trainer.logdir.best import read_best, validations_since
 from ..trainer.logdir.config import RunConfig
 from ..trainer.logdir.history import MetricsFile, is_validated
 from ..trainer.logdir.resume_rules import has_announced_changes
 from ..trainer.loop import Cadence
 from ..trainer.protocols import Objective, Task
 from ..trainer.step.state import TrainState, create_state
+from ..trainer.validation import Validator
 from .teacher import Teacher
+
+_MOST_SEARCHED = 5000  # Before the last step.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Plan:
     first_step: int
     weights: Pretrained | None  # To load before the first step.
     teacher: Teacher | None = None
+    searches: bool = False  # Whether its validation scores retrieval, even if no flag names queries.
+    inherited: Learnt | None = None  # What its ancestors have learnt, if the run is new.
 
     @property
     def settings(self) -> TrainSettings:
@@ -70,8 +78,28 @@ class Plan:
         best = read_best(logdir, self.first_step) if self.settings.patience and self.first_step else None
         if best is None or best_by is None or best.data != best_by[1]:
             return 0
-        rows = MetricsFile(logdir).rows_back_from(self.first_step)
-        return sum(map(is_validated, itertools.takewhile(lambda row: row["step"] > best.step, rows)))
+        return validations_since(best, logdir, self.first_step)
+
+    @functools.cached_property
+    def own_learnt(self) -> Learnt | None:
+        """None if it takes decoding the training data, which the start does not wait for."""
+        known = stored_identities(self.train) if self.train else None
+        return known.as_learnt() if known else None
+
+    def limits(self, is_whole: bool) -> Limits:
+        """How much a validation takes. Equal limits mean equal scores."""
+        largest = max(map(len, [*self.data.validations.values(), *self.data.retrieval.values()]))
+        searched = photos_searched(self.settings, self.data, self.train, is_whole) if self.searches else 0
+        return Limits(largest if is_whole else min(largest, self.settings.validation_examples), searched)
+
+    def validator(self, cluster: Cluster, state: TrainState, learnt: Learnt, limits: Limits) -> Validator:
+        assert self.train is not None
+        settings, names = self.settings, self.config.class_names
+        backbone = find_backbone(settings)
+        model = TrainedModel(
+            settings.logdir, settings, names, state.task, backbone, self.pp_eval, cluster, rules=self.config.rules
+        )
+        return Validator(state.ema, scorers(model, self.data, self.train, learnt, limits))
 
     def shared_facts(self) -> dict[str, object]:
         """What all workers must see alike. Paths may differ between hosts."""
@@ -130,7 +158,9 @@ class Plan:
             self.settings.pp_eval,
             min(len(first), self.settings.validation_examples),
         ]
-        score = "map@100" if self.data.retrieval else self._score_of(name)
+        score = self._score_of(name)
+        if self.data.retrieval or self.limits(False).searched:
+            score, basis = "map@100", [*basis, self.limits(False).searched]
         return score, hashlib.sha256(repr(basis).encode()).hexdigest()
 
     def chance_watch(self) -> ChanceWatch:
@@ -147,3 +177,11 @@ class Plan:
     def _score_of(self, set_name: str) -> str:
         own = "map" if self.settings.multi_label else "top1"
         return f"{set_name}/{own}" if set_name else own
+
+
+def photos_searched(flags: TrainFlags, data: OpenedData, train: RecordSet | None, is_whole: bool = False) -> int:
+    """How many photos a validation for retrieval describes, if the validation data searches in the training data."""
+    held_out = data.validations.get("")
+    if data.retrieval or train is None or held_out is None or held_out.is_multi_label:
+        return 0
+    return min(len(held_out) + len(train), flags.validation_examples, *[_MOST_SEARCHED] * (not is_whole))

@@ -6,23 +6,33 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from ..base.console import notice, say
 from ..base.errors import UsageError, UserError
 from ..base.files import storage
 from ..base.files.paths import matching
-from ..commands.build import build_from, open_source
+from ..base.parallel import in_threads
 from ..datasets.building import output_folder
+from ..datasets.building.builder import build_records
 from ..datasets.building.exclusion import without_excluded
-from ..datasets.images.finding import find_photos
+from ..datasets.images.reading import rgb_or_none
+from ..datasets.photos.finding import find_photos
+from ..datasets.photos.learnt import Learnt
+from ..datasets.photos.photo import Photo, identity_of
+from ..datasets.photos.splits import GALLERY, QUERY, TRAIN, VALIDATION, splits_of
+from ..datasets.records.identities import of_built_shard
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.temporary import temporary_folder_for
 from ..datasets.sets.opening import open_run_data
 from ..datasets.sources.folders import holds_only_photos
-from ..datasets.sources.source import Source, SourceImage, with_white_level
-from ..datasets.sources.split_names import TRAIN, VALIDATION
+from ..datasets.sources.registry import read_source
+from ..datasets.sources.source import Source, with_white_level
+from ..inference import lineage
+from ..lookalikes.grouping import with_lookalike_groups
 from ..models.tasks.registry import task_class
 from ..models.tasks.task import DESCRIPTORS
-from ..settings.build import DEFAULT_VALIDATION_SHARE, LOOKALIKE, RANDOM, SOURCE_OPTIONS, BuildSettings
+from ..settings.build import DEFAULT_VALIDATION_SHARE, SOURCE_OPTIONS, BuildSettings
 from ..settings.data_refs import source_folder, validates_on_source, without_scored_sets
 from ..settings.forms import extra_sets
 from ..settings.layers import TrainRequest
@@ -30,15 +40,16 @@ from ..settings.options import Values
 from ..settings.train import TrainFlags
 from ..trainer.logdir.config import RunConfig
 from ..trainer.logdir.resume_rules import START_ANEW
-from .run_split import note_seen_images
 
-RETRIEVAL_SPLITS = {"query_file_pattern": "query", "index_file_pattern": "gallery"}
 _NO_CLASS = "unlabelled"
 _MOST_HELD_OUT = 10_000  # Enough to know a score to within a point.
 
 
-def provide_records(flags: TrainFlags, earlier: RunConfig | None) -> None:
-    """Builds them for a new run. A resumed run reads its source only if they were deleted."""
+def provide_records(flags: TrainFlags, earlier: RunConfig | None, inherited: Learnt, searches: bool) -> None:
+    """Builds them for a new run. A resumed run reads its source only if they were deleted.
+
+    A run that `searches` holds nothing out of a source with queries of its own, unless it is told to.
+    """
     folder = source_folder(flags)
     if earlier:
         _refuse_other_source(flags, earlier.settings.source)
@@ -48,20 +59,45 @@ def provide_records(flags: TrainFlags, earlier: RunConfig | None) -> None:
     if os.path.realpath(flags.source).startswith(os.path.join(os.path.realpath(folder), "")):
         raise UsageError(f"--source lies in {folder}, where this run keeps its records. Choose another --logdir.")
     settings = _build_settings(flags, folder)
-    source = _unlabelled(settings) if is_unlabelled(flags) else _open_for_training(flags, settings)
+    whole = _unlabelled(settings) if is_unlabelled(flags) else read_source(settings)
+    source = _without_excluded(whole, flags, settings)
     _require_training_split(source, flags)
-    if validates_on_source(flags) and not splits_of(source) & {VALIDATION}:
-        share = flags.validation_split_size or _default_share(source)
-        # Look-alikes would chain the user's own groups together, until none is left to hold out.
-        split_by = flags.split_by or (RANDOM if flags.group_column else LOOKALIKE)
-        settings = dataclasses.replace(settings, validation_split_size=share, split_by=split_by)
+    has_own = splits_of(source.images) & (
+        {VALIDATION, QUERY} if searches and not flags.validation_split_size else {VALIDATION}
+    )
+    if validates_on_source(flags) and not has_own:
+        settings = dataclasses.replace(
+            settings, validation_split_size=flags.validation_split_size or _default_share(source)
+        )
+    if earlier and not source.numbered:  # Its release may have numbered the classes otherwise.
+        source = dataclasses.replace(
+            source, class_names=list(dict.fromkeys([*earlier.class_names, *source.class_names]))
+        )
+    if earlier and earlier.rules.holds_out_unlearnt:
+        inherited = lineage.read(flags.logdir, lineage.INHERITED) or inherited
     say(f"Building records in {folder}.")
     _clear(folder)  # Of a start that failed, perhaps with another source.
-    built = build_from(source, settings)
+    built = build_records(source, settings, with_lookalike_groups, inherited)
     say(f"Built {', '.join(f'{count:,} for {split}' for split, count in built.examples.items())}.")
     if earlier and earlier.training_digest:
         _refuse_other_records(flags, earlier.training_digest)
-    note_seen_images(flags)
+    lineage.write(flags.logdir, lineage.EXCLUDED, _excluded(whole, source, folder) if flags.exclude else None)
+
+
+def has_only_queries(flags: TrainFlags) -> bool:
+    """Whether the records of its source have a query split in place of one for validation."""
+    present = set(output_folder.shards_in(source_folder(flags)).values()) if validates_on_source(flags) else set()
+    return QUERY in present and VALIDATION not in present
+
+
+def _excluded(whole: Source, kept: Source, folder: str) -> Learnt:
+    """Without those whose copies were kept."""
+    kept_ids = set(map(id, kept.images))
+    pictures = in_threads(rgb_or_none, (each.origin for each in whole.images if id(each) not in kept_ids))
+    built = [of_built_shard(os.path.join(folder, name)) for name in output_folder.shards_in(folder)]
+    return Learnt.of(
+        np.setdiff1d(np.array([identity_of(each) for each in pictures if each], np.uint64), np.concatenate(built))
+    )
 
 
 @contextlib.contextmanager
@@ -76,12 +112,12 @@ def with_temporary_records(request: TrainRequest, earlier: RunConfig | None) -> 
         return
     with temporary_folder_for(flags.source) as folder:
         settings = _build_settings(flags, folder)
-        source = _open_for_training(flags, settings)
-        if len(splits := splits_of(source)) == 1 and TRAIN not in splits:
+        source = _without_excluded(read_source(settings), flags, settings)
+        if len(splits := splits_of(source.images)) == 1 and TRAIN not in splits:
             notice(f"the source has only a {min(splits)} split, which stands for the training data here.")
-            source = only_split(source, min(splits))
+            source = dataclasses.replace(source, images=[dataclasses.replace(x, split=TRAIN) for x in source.images])
         _require_training_split(source, flags)
-        patterns = build_from(source, settings).patterns
+        patterns = build_records(source, settings, with_lookalike_groups).patterns
         named = {"train_file_pattern": (patterns[TRAIN],), **_flags_for_unused(folder, flags)}
         if VALIDATION in patterns and validates_on_source(flags):
             named["validation_file_pattern"] = (patterns[VALIDATION],)
@@ -98,7 +134,7 @@ def unused_splits(folder: str) -> dict[str, str]:
 def with_unused_splits(flags: TrainFlags) -> TrainFlags:
     """For the commands that look at all the data of a run, so that they see leaks into its test split."""
     unused: Values = _flags_for_unused(source_folder(flags), flags) if flags.source else {}
-    return dataclasses.replace(flags, **unused)
+    return dataclasses.replace(flags, **unused, num_classes=0) if unused else flags  # They may have more classes.
 
 
 def is_unlabelled(flags: TrainFlags) -> bool:
@@ -114,29 +150,23 @@ def _build_settings(flags: TrainFlags, folder: str) -> BuildSettings:
     return BuildSettings.sharing(flags, output_directory=folder, overwrite=True, validation_split_size=share)
 
 
-def _open_for_training(flags: TrainFlags, settings: BuildSettings) -> Source:
+def _without_excluded(source: Source, flags: TrainFlags, settings: BuildSettings) -> Source:
     """An audit of an earlier run calls some images validation, so --exclude must know that some will be held out."""
     share = DEFAULT_VALIDATION_SHARE if validates_on_source(flags) else 0.0
-    return open_source(dataclasses.replace(settings, validation_split_size=share))
+    return without_excluded(source, dataclasses.replace(settings, validation_split_size=share))
 
 
 def _require_training_split(source: Source, flags: TrainFlags) -> None:
-    if TRAIN not in (splits := splits_of(source)):
+    if TRAIN not in (splits := splits_of(source.images)):
         raise UsageError(
             f"--source={flags.source} has no training split, only {', '.join(sorted(splits))}. Name one that has."
         )
 
 
-def only_split(source: Source, split: str) -> Source:
-    """That split alone, under the name of the training split."""
-    images = [dataclasses.replace(each, split=TRAIN) for each in source.images if (each.split or TRAIN) == split]
-    return dataclasses.replace(source, images=images, test_images=())
-
-
 def _flags_for_unused(folder: str, flags: TrainFlags) -> dict[str, tuple[str, ...]]:
     patterns, named = unused_splits(folder), dict[str, tuple[str, ...]]()
-    if patterns.keys() >= set(RETRIEVAL_SPLITS.values()) and not flags.query_file_pattern:
-        named = {flag: (patterns.pop(split),) for flag, split in RETRIEVAL_SPLITS.items()}
+    if patterns.keys() >= {QUERY, GALLERY} and not flags.query_file_pattern:
+        named = {"query_file_pattern": (patterns.pop(QUERY),), "index_file_pattern": (patterns.pop(GALLERY),)}
     if patterns:
         taken = extra_sets(flags.extra_validation)
         sets = [f"{'source_' * (split in taken)}{split}={pattern}" for split, pattern in patterns.items()]
@@ -146,13 +176,8 @@ def _flags_for_unused(folder: str, flags: TrainFlags) -> dict[str, tuple[str, ..
 
 def _unlabelled(settings: BuildSettings) -> Source:
     notice(f"{settings.source} has no labels, so its photos form one class, and none is held out.")
-    images = [SourceImage(os.path.basename(path), _NO_CLASS, path) for path in find_photos([settings.source])]
-    return without_excluded(with_white_level(Source(images, [_NO_CLASS]), settings.white_level), settings)
-
-
-def splits_of(source: Source) -> set[str]:
-    """Those with labels."""
-    return {image.split or TRAIN for image in source.images if image.class_name is not None}
+    images = [Photo(os.path.basename(each.name), _NO_CLASS, each.origin) for each in find_photos([settings.source])]
+    return with_white_level(Source(images, [_NO_CLASS]), settings.white_level)
 
 
 def _default_share(source: Source) -> float:

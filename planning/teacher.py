@@ -18,7 +18,7 @@ from ..models.tasks.registry import build_task, task_class
 from ..models.tasks.task import CLASSES, DESCRIPTORS, unit_descriptors
 from ..models.weight_names import named_weights
 from ..settings.forms import REQUIRED
-from ..settings.inference import ModelChoice
+from ..settings.inference import NEWEST, ModelChoice
 from ..settings.options import Values
 from ..settings.train import TrainFlags, TrainSettings
 
@@ -101,7 +101,7 @@ class Teacher:
         return Distillation(student, task, self.settings.image_size, (value_range, self.value_range), self.taught)
 
 
-def open_teacher(flags: TrainFlags) -> Teacher | None:
+def open_teacher(flags: TrainFlags, takes_best: bool = True) -> Teacher | None:
     if not flags.teacher:
         return None
     if flags.teacher == REQUIRED:
@@ -109,7 +109,8 @@ def open_teacher(flags: TrainFlags) -> Teacher | None:
     if not task_class(flags.task).IMITATES:
         raise UsageError(f"--task={flags.task} cannot learn from a --teacher. Use --task=classify or --task=delf.")
     try:
-        model = open_model(ModelChoice(init_from=flags.teacher, plugin=flags.plugin), remedy=_FOR_OTHER_SETTINGS)
+        choice = ModelChoice(init_from=flags.teacher, plugin=flags.plugin, checkpoint="" if takes_best else NEWEST)
+        model = open_model(choice, remedy=_FOR_OTHER_SETTINGS)
     except UserError as error:
         raise UserError(
             f"--teacher cannot be opened. {error} If it has moved, give its new place as --teacher."

@@ -20,31 +20,33 @@ from .expansion import CANDIDATES, expanded_ranking, mean_of
 from .index_parts import Entry, Part, read_part, write_part
 from .neighbours import nearest
 
-FORMAT_VERSION = 3  # Version 2 has no digests, labels or removals, and version 1 no checksums either.
+FORMAT_VERSION = 4  # Version 3 rounds no shapes, version 2 has no digests, labels or removals, and 1 no checksums.
 FILE, MODEL_FOLDER, PARTS = "index.json", "model", "parts"
 _PART_FILE = re.compile(r"(\d{6,})\.(json|npy)")
 _MOST_OUTDATED = 0.2  # The share of rows that every search may multiply in vain.
 _SMALL_PART, _MOST_SMALL_PARTS = 4096, 32
 _PART_BYTES = 2**26
+_MEANT_IF_ABSENT = {"white_level": 0.0, "rounds_shapes": False}
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Manifest:
     """How the descriptors were made."""
 
     model: str  # Where it came from, for messages.
     model_digest: str
     scales: list[float]
     max_side: int
-    white_level: float = 0.0  # An index that states none was made without.
+    white_level: float = 0.0
+    rounds_shapes: bool = False
 
 
-def write_recipe(folder: str, recipe: Recipe) -> None:
-    document = {"format_version": FORMAT_VERSION, **dataclasses.asdict(recipe)}
+def write_manifest(folder: str, manifest: Manifest) -> None:
+    document = {"format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}
     storage.write_atomically(os.path.join(folder, FILE), json.dumps(document, indent=2).encode())
 
 
-def read_recipe(folder: str) -> Recipe | None:
+def read_manifest(folder: str) -> Manifest | None:
     """None if there is no index. The model is put in place last, so a start that was cut short is none either."""
     path = os.path.join(folder, FILE)
     with storage.failing_as(f"Cannot read {path} now", "Check --index_path and your access to it."):
@@ -53,16 +55,16 @@ def read_recipe(folder: str) -> Recipe | None:
         content, names = storage.read_bytes(path), storage.list_names(folder)
     try:
         document = json.loads(content)
-        recipe = from_json(Recipe, {"white_level": 0.0} | document if isinstance(document, dict) else document)
+        manifest = from_json(Manifest, _MEANT_IF_ABSENT | document if isinstance(document, dict) else document)
         if (version := field(document, "format_version", int)) > FORMAT_VERSION:
             raise UserError(f"{path} has format {version}, from a later evenstep. Upgrade to use it.")
-        if not recipe.scales or not all(0 < scale <= 4 for scale in recipe.scales) or recipe.max_side < 0:
+        if not manifest.scales or not all(0 < scale <= 4 for scale in manifest.scales) or manifest.max_side < 0:
             raise ValueError("its scales or its max_side are out of range")
-        if not 0 <= recipe.white_level < math.inf:
+        if not 0 <= manifest.white_level < math.inf:
             raise ValueError("its white_level is out of range")
     except ValueError as error:
         raise UserError(f"{path} is damaged or not evenstep's: {reason(error)}. Choose another --index_path.") from None
-    return recipe if MODEL_FOLDER in names or PARTS in names else None
+    return manifest if MODEL_FOLDER in names or PARTS in names else None
 
 
 class Descriptors:

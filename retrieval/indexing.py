@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from ..base.console import counted, notice
 from ..base.errors import UsageError, UserError, listing
 from ..base.files import checkpoint_files, storage
-from ..datasets.images.finding import find_photos
+from ..datasets.photos.finding import find_photos
+from ..datasets.photos.photo import Photo
+from ..datasets.photos.splits import SEARCHED
+from ..inference.describer import Describer
 from ..inference.model import open_model
 from ..models.descriptors import GLOBAL_SCALES
 from ..settings.forms import parse_scales
@@ -16,10 +19,9 @@ from ..settings.inference import ModelChoice
 from ..settings.retrieval import DescriptorFlags, IndexSettings
 from ..trainer.logdir.config import read_config
 from . import index_store
-from .describing import Describer
 from .index_parts import NO_FILE
-from .index_store import Descriptors, Recipe
-from .photos import INDEXED_SPLITS, Named, source_photos
+from .index_store import Descriptors, Manifest
+from .photos import source_photos
 from .staleness import staleness
 from .updating import Changes, Update, path_in_index, paths_within, writing_to
 
@@ -36,13 +38,13 @@ class Indexed(Changes):
 
 def index(settings: IndexSettings) -> Indexed:
     folder, (photos, excluded) = settings.index_path, _photos(settings)
-    recipe = index_store.read_recipe(folder) if photos else require_recipe(folder)
-    describer = describer_for(recipe, settings, folder) if recipe else _first_describer(settings)
+    manifest = index_store.read_manifest(folder) if photos else require_manifest(folder)
+    describer = describer_for(manifest, settings, folder) if manifest else _first_describer(settings)
     with writing_to(folder) as lease:
-        if recipe != index_store.read_recipe(folder):
+        if manifest != index_store.read_manifest(folder):
             raise UserError(f"Another evenstep has just made an index in {folder}. Run the command again.")
-        recipe, stored = recipe or _start_index(describer, settings), Descriptors(folder)
-        update = Update(folder, recipe, stored, lease)
+        manifest, stored = manifest or _start_index(describer, settings), Descriptors(folder)
+        update = Update(folder, manifest, stored, lease)
         unwanted = [*update.named(settings.remove), *map(path_in_index, excluded)]
         update.add(_without(photos, set(unwanted)), describer)
         update.remove(unwanted)
@@ -63,17 +65,19 @@ def index(settings: IndexSettings) -> Indexed:
     return Indexed(**vars(update.changes), photos=len(stored), stale=note_stale(stored, settings.prune))
 
 
-def require_recipe(folder: str) -> Recipe:
-    if (recipe := index_store.read_recipe(folder)) is None:
+def require_manifest(folder: str) -> Manifest:
+    if (manifest := index_store.read_manifest(folder)) is None:
         raise UserError(f"{folder} holds no index. Make one with `index --images=FOLDER --index_path=...`.")
-    return recipe
+    return manifest
 
 
-def open_describer(folder: str, recipe: Recipe, plugin: tuple[str, ...]) -> Describer:
-    model = open_model(ModelChoice(logdir=os.path.join(folder, index_store.MODEL_FOLDER), plugin=plugin), within=folder)
-    if model.digest() != recipe.model_digest:
+def open_describer(folder: str, manifest: Manifest, plugin: tuple[str, ...], devices: int = 1) -> Describer:
+    choice = ModelChoice(logdir=os.path.join(folder, index_store.MODEL_FOLDER), plugin=plugin)
+    model = open_model(choice, devices, within=folder)
+    if model.digest() != manifest.model_digest:
         raise UserError(f"The model in {folder} is not the one that made its descriptors. Index again in a new folder.")
-    return Describer(dataclasses.replace(model, white_level=recipe.white_level), recipe.scales, recipe.max_side)
+    view = {"scales": tuple(manifest.scales), "max_side": manifest.max_side, "rounds_shapes": manifest.rounds_shapes}
+    return Describer(dataclasses.replace(model, white_level=manifest.white_level), **view)
 
 
 def _first_describer(settings: IndexSettings) -> Describer:
@@ -93,28 +97,28 @@ def _first_describer(settings: IndexSettings) -> Describer:
 def new_describer(settings: DescriptorFlags) -> Describer:
     ModelChoice.check(settings)
     scales = parse_scales(settings.scales) if settings.scales else GLOBAL_SCALES
-    return Describer(open_model(settings), scales, settings.max_side)
+    return Describer(open_model(settings, settings.num_devices), scales=tuple(scales), max_side=settings.max_side)
 
 
-def describer_for(recipe: Recipe, settings: DescriptorFlags, folder: str) -> Describer:
-    refuse_other_flags(recipe, settings, folder)
-    return open_describer(folder, recipe, settings.plugin)
+def describer_for(manifest: Manifest, settings: DescriptorFlags, folder: str) -> Describer:
+    refuse_other_flags(manifest, settings, folder)
+    return open_describer(folder, manifest, settings.plugin, settings.num_devices)
 
 
-def refuse_other_flags(recipe: Recipe, settings: DescriptorFlags, folder: str) -> None:
+def refuse_other_flags(manifest: Manifest, settings: DescriptorFlags, folder: str) -> None:
     config = read_config(os.path.join(folder, index_store.MODEL_FOLDER))
     image_size = config and config.settings.image_size
     if settings.choice_of_weights and not settings.origin:
         notice(f"--{settings.choice_of_weights[0]} has no effect, since {folder} keeps the weights that it began with.")
     differences = {
-        f"the model {recipe.model} as it was then": settings.origin
-        and open_model(settings).digest() != recipe.model_digest,
+        f"the model {manifest.model} as it was then": settings.origin
+        and open_model(settings).digest() != manifest.model_digest,
         f"--image_size={image_size}": settings.overrides.get("image_size", image_size) != image_size,
-        f"--scales={','.join(map(str, recipe.scales))}": settings.scales
-        and _rounded(parse_scales(settings.scales)) != _rounded(recipe.scales),
-        f"--max_side={recipe.max_side or 'unset'}": settings.max_side not in (0, recipe.max_side),
-        f"--white_level={f'{recipe.white_level:g}' if recipe.white_level else 'unset'}": settings.white_level
-        not in (0, recipe.white_level),
+        f"--scales={','.join(map(str, manifest.scales))}": settings.scales
+        and _rounded(parse_scales(settings.scales)) != _rounded(manifest.scales),
+        f"--max_side={manifest.max_side or 'unset'}": settings.max_side not in (0, manifest.max_side),
+        f"--white_level={f'{manifest.white_level:g}' if manifest.white_level else 'unset'}": settings.white_level
+        not in (0, manifest.white_level),
     }
     if differing := [what for what, differs in differences.items() if differs]:
         raise UsageError(
@@ -127,34 +131,35 @@ def _rounded(scales: Sequence[float]) -> list[float]:
     return [round(scale, 3) for scale in scales]
 
 
-def _start_index(describer: Describer, settings: IndexSettings) -> Recipe:
-    folder, model = settings.index_path, describer.model
-    recipe = Recipe(settings.origin, model.digest(), [*describer.scales], describer.max_side, model.white_level)
-    with storage.temporary_path(folder) as staged:
+def _start_index(describer: Describer, settings: IndexSettings) -> Manifest:
+    folder, model, view = settings.index_path, describer.model, describer.view
+    manifest = Manifest(
+        settings.origin, model.digest(), [*view.scales], view.max_side, model.white_level, view.rounds_shapes
+    )
+    with storage.publishing(os.path.join(folder, index_store.MODEL_FOLDER)) as staged:
         model.save_as_run(staged)
-        index_store.write_recipe(folder, recipe)
-        storage.rename(staged, os.path.join(folder, index_store.MODEL_FOLDER))
-    return recipe
+        index_store.write_manifest(folder, manifest)
+    return manifest
 
 
-def _photos(settings: IndexSettings) -> tuple[list[Named], list[Named]]:
+def _photos(settings: IndexSettings) -> tuple[list[Photo], list[Photo]]:
     if settings.source:
-        return source_photos(settings, INDEXED_SPLITS)
-    return [Named(path, path) for path in find_photos(settings.images)], []
+        return source_photos(settings, SEARCHED)
+    return find_photos(settings.images), []
 
 
-def _without(photos: list[Named], paths: set[str]) -> list[Named]:
+def _without(photos: list[Photo], paths: set[str]) -> list[Photo]:
     return [photo for photo in photos if path_in_index(photo) not in paths] if paths else photos
 
 
-def _gone_from_source(stored: Descriptors, photos: list[Named], source: str) -> list[str]:
+def _gone_from_source(stored: Descriptors, photos: list[Photo], source: str) -> list[str]:
     """Images that have no file of their own, and that their archive or table no longer holds."""
-    present = {photo.path for photo in photos if not isinstance(photo.image, str)}
+    present = {photo.name for photo in photos if not isinstance(photo.origin, str)}
     within = paths_within(stored, source) if present else []  # Otherwise they came from an archive in that folder.
     return [path for path in within if stored[path].size == NO_FILE and path not in present]
 
 
-def _note_unlisted(stored: Descriptors, photos: list[Named], settings: IndexSettings) -> None:
+def _note_unlisted(stored: Descriptors, photos: list[Photo], settings: IndexSettings) -> None:
     """They are kept, since another table or --images may have added them."""
     if os.path.isfile(settings.source):
         folder = settings.image_directory or os.path.dirname(os.path.abspath(settings.source))

@@ -6,16 +6,11 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ..inference.describer import LocalFeatures
+
 _TRIALS = 1000
 _MOST_STRETCH = 4  # A map that squeezes one direction more than this is a false match.
 _DRAWN_SIDE, _DRAWN_MATCHES = 700, 200
-
-
-@dataclasses.dataclass(frozen=True)
-class LocalFeatures:
-    points: np.ndarray  # x and y, in pixels of the photo.
-    descriptors: np.ndarray  # Of unit length.
-    spacing: float  # Pixels between neighbouring cells of the feature map, which is the points' precision.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,8 +10,6 @@ from PIL import Image
 from ..base import pages
 
 _TITLE = "Search results"
-MARKS = pages.marks(_TITLE)
-_SIGNS = {None: "", True: "✓ ", False: "✗ "}  # Colour alone would not reach every reader.
 _NO_LABEL = "none of these"
 
 Answer = Mapping[str, Any]
@@ -22,13 +20,17 @@ def report_page(
     load: Callable[[str], Image.Image | None],
     truths: Mapping[Any, str | None],
     labels: Collection[str | None],
+    seen: Collection[str],
 ) -> bytes:
-    """Takes the lines that `search` prints, the labels of the queries as far as they are known, and the index's."""
+    """Takes the lines that `search` prints, the labels of the queries as far as they are known, and the index's.
+
+    The `seen` queries do not count in the sum: the model has learnt them, or they are in the index.
+    """
     picture = functools.cache(lambda path: pages.picture(load(path)))
 
     def figure(path: str, heading: str, lines: Sequence[str], is_right: bool | None) -> str:
         name = os.sep.join(path.split(os.sep)[-2:])
-        return pages.figure(picture(path), _SIGNS[is_right] + heading, *lines, name, tooltip=path, is_right=is_right)
+        return pages.figure(picture(path), heading, *lines, name, tooltip=path, is_right=is_right)
 
     def verdict(answer: Answer) -> bool | None:
         """For a class that the index lacks, the right answer is none."""
@@ -45,9 +47,9 @@ def report_page(
         heading = f"Answer: {answer['label'] or _NO_LABEL}" if "label" in answer else "Query"
         lines = [f"Score: {answer['score']:.3f}"] if answer.get("score") is not None else []
         query = figure(answer["query"], heading, lines + [f"Its label: {truth}"] * bool(truth), verdict(answer))
-        results = pages.gallery(result(rank, hit, truth) for rank, hit in enumerate(answer["results"], start=1))
-        return f"<section>{query}{results}</section>"
+        return pages.section(query, (result(rank, hit, truth) for rank, hit in enumerate(answer["results"], start=1)))
 
-    known = [each for each in map(verdict, answers) if each is not None]
-    summary = pages.text("p", f"Answered rightly: {sum(known):,} of the {len(known):,} queries whose labels are known.")
-    return pages.page(_TITLE, [*[summary] * bool(known), *map(section, answers)])
+    known = [right for each in answers if each["query"] not in seen and (right := verdict(each)) is not None]
+    sums = [f"Answered rightly: {sum(known):,} of the {len(known):,} new queries whose labels are known."] * bool(known)
+    sums += [f"Not counted: {len(seen):,} that the model has learnt, or that are in the index."] * bool(seen)
+    return pages.page(_TITLE, [*(pages.text("p", each) for each in sums), *map(section, answers)])

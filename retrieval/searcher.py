@@ -14,14 +14,14 @@ from ..base.console import counted, notice, progress_bar
 from ..base.errors import UsageError, UserError, listing
 from ..base.parallel import in_threads
 from ..datasets.images.reading import UnreadableImage
+from ..datasets.photos.photo import Photo
+from ..inference.describer import LocalFeatures
 from ..settings.retrieval import SearchSettings
 from . import index_store
-from .describing import Box, Photo
 from .index_parts import NO_FILE, Entry
 from .index_store import Descriptors
-from .indexing import open_describer, require_recipe
-from .matching import LocalFeatures, match
-from .photos import Named
+from .indexing import open_describer, require_manifest
+from .matching import match
 from .recognition import VOTERS, recognise
 from .staleness import staleness
 from .updating import Update, writing_to
@@ -35,10 +35,11 @@ Hits = list[tuple[Entry, float]]
 
 
 class Searcher:
-    def __init__(self, folder: str, plugin: tuple[str, ...] = ()) -> None:
-        self._recipe = require_recipe(folder)
+    def __init__(self, folder: str, plugin: tuple[str, ...] = (), devices: int = 0) -> None:
+        self._manifest = require_manifest(folder)
         self._folder = os.path.abspath(folder)  # A program may change its working directory.
-        self._stored, self.describer = Descriptors(self._folder), open_describer(folder, self._recipe, plugin)
+        self._stored = Descriptors(self._folder)
+        self.describer = open_describer(folder, self._manifest, plugin, devices)
         self._lock = threading.Lock()
         # Local features come from the photos themselves, which keeps an index small.
         self._features_of_hit = functools.lru_cache(_CACHED_PHOTOS)(self._features_of_entry)
@@ -47,8 +48,8 @@ class Searcher:
     def current(self) -> Iterator[Descriptors]:
         """With all that has been written so far. If the folder is gone, what was loaded goes on answering."""
         with self._lock:
-            if not self._stored.is_current() and index_store.read_recipe(self._folder):
-                self._require_same_recipe()
+            if not self._stored.is_current() and index_store.read_manifest(self._folder):
+                self._require_same_manifest()
                 self._stored.refresh()
             yield self._stored
 
@@ -56,9 +57,9 @@ class Searcher:
     def updating(self) -> Iterator[Update]:
         """Searches in other threads wait for it. Unreadable images are raised once the others are stored."""
         with self._lock, writing_to(self._folder) as lease:
-            self._require_same_recipe()
+            self._require_same_manifest()
             self._stored.refresh()
-            yield (update := Update(self._folder, self._recipe, self._stored, lease))
+            yield (update := Update(self._folder, self._manifest, self._stored, lease))
             update.finish()
         if lines := [f"{path}: {problem}" for path, problem in update.unreadable.items()]:
             raise UserError(f"{counted(len(lines), 'image')} got no entry. Mend or remove:{listing(lines, 100)}")
@@ -70,13 +71,11 @@ class Searcher:
                     f"--{flag} is about labels, and {self._folder} has none. Add them by `index --source`."
                 )
 
-    def search(
-        self, queries: Sequence[Named], wanted: SearchSettings, problems: dict[int, str], boxes: Sequence[Box] = ()
-    ) -> Iterator[Answer]:
+    def search(self, queries: Sequence[Photo], wanted: SearchSettings, problems: dict[int, str]) -> Iterator[Answer]:
         """A query that cannot be read gets no answer, but an entry in `problems` under its position."""
         if wanted.min_score is not None:
             self.require_labels("min_score")
-        outcomes = enumerate(self.describer.describe_all([query.image for query in queries], boxes))
+        outcomes = enumerate(self.describer.encode(queries))
         with progress_bar("Searching", len(queries), hidden=len(queries) == 1, unit=" queries") as bar:
             while group := dict(itertools.islice(outcomes, _QUERIES_AT_ONCE)):
                 problems |= {number: each for number, each in group.items() if isinstance(each, str)}
@@ -85,9 +84,9 @@ class Searcher:
                 for number, (vote, hits) in zip(described, found, strict=True):
                     results = [_result(entry, score, is_labelled=bool(vote)) for entry, score in hits]
                     if wanted.rerank:
-                        query = self._features(queries[number].path, queries[number].image, *boxes[number : number + 1])
+                        query = self._features(queries[number])
                         results[: wanted.rerank] = self._by_inliers(query, hits[: wanted.rerank], results)
-                    yield {"query": queries[number].path, **vote, "results": results[: wanted.top_k]}
+                    yield {"query": queries[number].name or None, **vote, "results": results[: wanted.top_k]}
                     bar.update()
 
     def _find(self, vectors: np.ndarray, wanted: SearchSettings) -> list[tuple[Answer, Hits]]:
@@ -115,17 +114,17 @@ class Searcher:
         if entry.size == NO_FILE:
             notice(f"{entry.path} is no file of its own, so it gets no inliers.")
             return None
-        return self._features(entry.path, entry.path)
+        return self._features(Photo.of(entry.path))
 
-    def _features(self, path: str | None, image: Photo, box: Box | None = None) -> LocalFeatures | None:
+    def _features(self, photo: Photo) -> LocalFeatures | None:
         try:
-            return self.describer.local_features(*self.describer.read_photo(image, box))
+            return self.describer.local_features(photo)
         except UnreadableImage as error:
-            notice(f"{path or 'a query'} cannot be verified, so it gets no inliers: {error}.")
+            notice(f"{photo.name or 'a query'} cannot be verified, so it gets no inliers: {error}.")
             return None
 
-    def _require_same_recipe(self) -> None:
-        if require_recipe(self._folder) != self._recipe:
+    def _require_same_manifest(self) -> None:
+        if require_manifest(self._folder) != self._manifest:
             raise UserError(f"{self._folder} has been made anew with another model or other flags. Open it again.")
 
 

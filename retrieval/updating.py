@@ -16,13 +16,13 @@ from ..base.files.locking import Lease, locked
 from ..base.files.text import normalized, trimmed
 from ..base.parallel import in_threads
 from ..base.signals import deferring_stop
-from ..datasets.images.origins import StoredImage
+from ..datasets.images.origins import Origin, StoredImage
 from ..datasets.images.reading import UnreadableImage, read_image_bytes, read_picture
+from ..datasets.photos.photo import Photo
+from ..inference.describer import Describer
 from . import index_store
-from .describing import Describer, Photo
 from .index_parts import NO_FILE, Entry
-from .index_store import Descriptors, Recipe
-from .photos import Named
+from .index_store import Descriptors, Manifest
 from .staleness import CHANGED, MISSING, digest_of, doubtful_folders, staleness
 
 _SECONDS_PER_PART = 60  # A killed process loses at most this much work.
@@ -51,8 +51,8 @@ def writing_to(folder: str) -> Iterator[Lease]:
 class Update:
     """Within `writing_to`. Each change is on the disk when its method returns."""
 
-    def __init__(self, folder: str, recipe: Recipe, stored: Descriptors, lease: Lease) -> None:
-        self._folder, self._recipe, self._stored, self._lease = folder, recipe, stored, lease
+    def __init__(self, folder: str, manifest: Manifest, stored: Descriptors, lease: Lease) -> None:
+        self._folder, self._manifest, self._stored, self._lease = folder, manifest, stored, lease
         self.changes = Changes()
         self.unreadable: dict[str, str] = {}  # The reason, by path.
         self._entries: list[Entry] = []
@@ -63,7 +63,7 @@ class Update:
         self._misfiled: list[Entry] = []  # Those of them that left their class's folder, and kept its label.
         self._saved_at = time.monotonic()
 
-    def add(self, photos: Sequence[Named], describer: Describer) -> None:
+    def add(self, photos: Sequence[Photo], describer: Describer) -> None:
         """A photo without a label keeps the one that it has."""
         distinct = {path_in_index(photo): photo for photo in photos}
         due = [(entry, photo) for path, photo in distinct.items() if (entry := self._unless_stored(path, photo))]
@@ -71,18 +71,18 @@ class Update:
 
         def unknown(advance: Callable[[], object]) -> Iterator[Photo]:
             find = self._stored.finder()
-            for entry, content in in_threads(lambda each: self._read(each[0], each[1].image), due):
+            for entry, content in in_threads(lambda each: self._read(each[0], each[1].origin), due):
                 if isinstance(content, UnreadableImage):
                     self.unreadable[entry.path] = str(content)
                 elif not self._reuse(entry, find(entry.digest)):
                     waiting.append(entry)
-                    yield content
+                    yield Photo.of(content)
                     continue
                 advance()
 
         with progress_bar("Indexing", len(due), unit=" photos") as bar, contextlib.ExitStack() as stack:
             stack.callback(self._save)  # Ctrl-C loses no descriptor.
-            for number, outcome in describer.describe_unordered(unknown(bar.update)) if due else ():
+            for number, outcome in describer.as_ready(unknown(bar.update)) if due else ():
                 if isinstance(outcome, str):
                     self.unreadable[waiting[number].path] = outcome
                 else:
@@ -109,7 +109,7 @@ class Update:
         """Describes edited photos again, and drops deleted ones. `source` has just been read."""
         states = {entry.path: staleness(entry) for entry in self._stored if entry.size != NO_FILE}
         present = [path for path, state in states.items() if state in ("", CHANGED)]
-        self.add([Named(path, path) for path in present], describer)
+        self.add([Photo.of(path) for path in present], describer)
         missing = [path for path, state in states.items() if state == MISSING]
         doubtful = {
             folder: paths
@@ -136,23 +136,23 @@ class Update:
             self._lease.confirm()
             self._stored.tidy()
 
-    def _unless_stored(self, path: str, photo: Named) -> Entry | None:
+    def _unless_stored(self, path: str, photo: Photo) -> Entry | None:
         """The photo's entry as far as it is known unread, or None if the index has just that."""
-        if not isinstance(photo.image, str):
-            return Entry(path, NO_FILE, 0, label=photo.label)
-        entry = Entry(path, 0, 0, label=photo.label)
+        if not isinstance(photo.origin, str):
+            return Entry(path, NO_FILE, 0, label=photo.class_name)
+        entry = Entry(path, 0, 0, label=photo.class_name)
         with contextlib.suppress(OSError):  # Reading it will say what is wrong.
             status = os.stat(path)
             entry = entry._replace(size=status.st_size, time=status.st_mtime_ns)
         old = self._stored.get(path)
-        return None if old and old[:3] == entry[:3] and old.digest and photo.label in (None, old.label) else entry
+        return None if old and old[:3] == entry[:3] and old.digest and photo.class_name in (None, old.label) else entry
 
-    def _read(self, entry: Entry, image: Photo) -> tuple[Entry, Photo | UnreadableImage]:
+    def _read(self, entry: Entry, image: Origin) -> tuple[Entry, Origin | UnreadableImage]:
         """The digest and the descriptor come from the same bytes, even if the file changes meanwhile."""
         try:
             if isinstance(content := read_image_bytes(image) if isinstance(image, str | StoredImage) else image, bytes):
                 return entry._replace(digest=digest_of(content)), content
-            pixels = read_picture(image, self._recipe.white_level).rgb
+            pixels = read_picture(image, self._manifest.white_level).rgb
             return entry._replace(digest=digest_of(repr(pixels.size).encode() + pixels.tobytes())), pixels
         except UnreadableImage as error:
             return entry, error
@@ -201,7 +201,7 @@ class Update:
             if self._entries or self._removed:
                 self._lease.confirm()
                 if not self._has_written:  # Raises the format's version: an earlier release would miss removals.
-                    index_store.write_recipe(self._folder, self._recipe)
+                    index_store.write_manifest(self._folder, self._manifest)
                     self._has_written = True
                 self._stored.add(self._entries, self._vectors, self._removed)
                 self._entries, self._vectors, self._removed = [], [], []
@@ -222,8 +222,8 @@ def _is_of_class(folder: str, label: str | None, source: str) -> bool:
     return any(normalized(name) == label for name in Path(folder).relative_to(root).parts)
 
 
-def path_in_index(photo: Named) -> str:
-    return os.path.abspath(photo.image) if isinstance(photo.image, str) else str(photo.path)
+def path_in_index(photo: Photo) -> str:
+    return os.path.abspath(photo.origin) if isinstance(photo.origin, str) else photo.name
 
 
 def paths_within(stored: Descriptors, place: str) -> list[str]:

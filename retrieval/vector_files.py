@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import UserError
-from ..base.files import storage
+from ..base.files import outputs, storage
 
 # The format has no place for a marker that all its readers accept, so ours is a header longer than anyone else's.
 _HEADER_BYTES = 704
@@ -21,7 +21,7 @@ def paths_file(output: str) -> str:
 
 def check_outputs(output: str) -> None:
     """Refuses files that are not ours. A list of paths can hold no marker, so its .npy file vouches for it."""
-    storage.check_output(output, "output", (_START,))
+    outputs.check(output, "output")
     if storage.exists(text := paths_file(output)) and (content := storage.read_bytes(text)):
         header = storage.read_bytes(output, _HEADER_BYTES) if storage.exists(output) else b""
         if b"'shape': (%d, " % content.count(b"\n") not in header:
@@ -53,12 +53,10 @@ def write_vectors(output: str, rows: Iterable[tuple[str, np.ndarray]]) -> tuple[
 
 
 def _publish(output: str, staged: str, staged_paths: str) -> None:
-    for path in (staged, staged_paths):
-        storage.flush_to_disk(path)
     check_outputs(output)
     storage.remove(paths_file(output))
-    storage.rename(staged, output)
-    storage.rename(staged_paths, paths_file(output))
+    storage.publish(staged, output)
+    storage.publish(staged_paths, paths_file(output))
 
 
 def _header(shape: tuple[int, int]) -> bytes:

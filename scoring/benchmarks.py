@@ -1,7 +1,7 @@
 """The benchmarks' own metrics from files of results. This needs no TensorFlow."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import chain
 
 import numpy as np
@@ -59,9 +59,19 @@ def _retrieval(answers: Mapping[str, Entry], truths: Mapping[str, Entry], settin
         chain(*(each.words for each in answers.values()))
     ):
         notice(f"no ranked id is in {settings.solution}. Ids are file names without their suffix.")
-    rows = []
+    # If all of several queries rank the same photos, those are the whole index.
+    ranked = {each for entry in answers.values() for each in entry.words}
+    rows, depth = [], min(metrics.DEPTH, len(ranked)) if len(answers) > 1 else metrics.DEPTH
     for name, relevant in ((name, set(entry.words)) for name, entry in truths.items() if entry.words):
-        is_hit = metrics.first_hits(answers[name].words if name in answers else [], relevant)
+        ranking = answers[name].words if name in answers else []
+        if name in answers and answers[name].is_searched:
+            if len(ranking) < depth and not relevant.issubset(ranking):
+                raise UserError(
+                    f"{settings.predictions}, line {answers[name].line}, ends after {counted(len(ranking), 'result')}, "
+                    f"but mAP@100 needs {metrics.DEPTH}. Search again with --top_k={metrics.DEPTH + 1}."
+                )
+            ranking = [each for each in ranking if each != name or name in relevant]
+        is_hit = metrics.first_hits(ranking, relevant)
         rows.append(
             [metrics.average_precision_at_100(is_hit, len(relevant)), *(sum(is_hit[:k]) / k for k in (1, 5, 10))]
         )
@@ -85,6 +95,13 @@ def _recognition(
     said = {name: landmark_answer(settings.predictions, entry, not named) for name, entry in answers.items()}
     correct = sum(landmark in landmarks[name] for name, (landmark, _) in said.items())
     return {
-        "gap": metrics.global_average_precision(said, landmarks),
+        "gap": global_average_precision(said, landmarks),
         "top1": correct / sum(map(bool, landmarks.values())),
     }
+
+
+def global_average_precision(answers: Mapping[str, tuple[str, float]], truths: Mapping[str, Collection[str]]) -> float:
+    """Each image has at most one answer, a landmark with its score. An answer on an image without one is wrong."""
+    ordered = sorted(answers, key=lambda image: (-answers[image][1], image, answers[image][0]))
+    ranks = np.flatnonzero([answers[image][0] in truths[image] for image in ordered]) + 1
+    return float(np.sum(np.arange(1, len(ranks) + 1) / ranks) / sum(map(bool, truths.values())))

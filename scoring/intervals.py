@@ -1,30 +1,41 @@
-"""The confidence interval of an accuracy, when the examples come in groups that tend to be right or wrong together."""
+"""95 % intervals of scores from 0 to 1, when photos come in groups that tend to be right or wrong together."""
 
 import math
 
 import numpy as np
 from scipy.special import stdtrit
 
-from ..base.console import notice
+# A few groups that are nearly all right say little about how errors cluster. The estimate therefore leans towards the
+# worst case, which in turn lets it count for more degrees of freedom. Both numbers come from simulations.
+_WEIGHT_OF_WORST_CASE, _ADDED_FREEDOM = 0.03, 2
 
 
-def accuracy_interval(is_right: np.ndarray, groups: np.ndarray) -> list[float]:
-    """Wilson's 95 % interval, for as many independent examples as would vary as much as these groups do."""
-    members = np.unique(groups, return_inverse=True)[1]
-    sizes, hits = np.bincount(members), np.bincount(members, is_right)
-    count, examples = len(sizes), len(members)
-    if count < 2:
-        notice("all the scored images are of one group, so the interval can say nothing.")
+def mean_interval(values: np.ndarray, groups: np.ndarray) -> list[float]:
+    """`values` has a score for each photo, and `groups` a number or a name."""
+    count = len(np.unique(groups))
+    return wilson(float(np.mean(values)), _variance_ratio(values, groups), count) if count > 1 else [0.0, 1.0]
+
+
+def auroc_interval(auroc: float, *sides: tuple[np.ndarray, np.ndarray]) -> list[float]:
+    """As DeLong's. Each side has the share of the pairs that each of its photos wins, and their groups."""
+    if (count := min(len(np.unique(groups)) for _, groups in sides)) < 2:
         return [0.0, 1.0]
-    share = float(hits.sum() / examples)
-    variance = float(np.square(hits - share * sizes).sum()) / examples**2
-    # With no variance to go by, assume the worst: that a group is as good as one example.
-    independent = share * (1 - share) / variance if variance > 1e-18 else examples**2 / float(np.square(sizes).sum())
-    # Student's quantile, because the variance is itself estimated from the groups.
-    return _wilson(share, min(independent, examples), float(stdtrit(count - 1 if count < examples else 1e9, 0.975)))
+    return wilson(auroc, min(sum(_variance_ratio(*side) for side in sides), 1 / count), count)
 
 
-def _wilson(share: float, examples: float, quantile: float) -> list[float]:
-    added = quantile**2 / examples
+def wilson(share: float, variance_ratio: float, groups: int) -> list[float]:
+    """Wilson's interval, for as many independent answers as would vary so much: one over the ratio."""
+    added = float(stdtrit(groups - 1 + _ADDED_FREEDOM, 0.975)) ** 2 * variance_ratio
     centre, reach = share + added / 2, math.sqrt(added * share * (1 - share) + added**2 / 4)
     return [max(0.0, min(share, (centre - reach) / (1 + added))), min(1.0, max(share, (centre + reach) / (1 + added)))]
+
+
+def _variance_ratio(values: np.ndarray, groups: np.ndarray) -> float:
+    """The variance of the mean, by leaving out one group at a time, over that of one right or wrong answer."""
+    members = np.unique(groups, return_inverse=True)[1]
+    sizes, sums, mean = np.bincount(members), np.bincount(members, values), float(np.mean(values))
+    count, spread = len(sizes), mean * (1 - mean)
+    variance = (count - 1) / count * float(np.square((sums - mean * sizes) / (len(values) - sizes)).sum())
+    worst = float(np.square(sizes).sum()) / len(values) ** 2  # A group is as good as one photo.
+    evidence = (count * spread) ** 2 if variance > 1e-18 else 0.0
+    return (evidence * variance / (spread or 1) + _WEIGHT_OF_WORST_CASE * worst) / (evidence + _WEIGHT_OF_WORST_CASE)

@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     line: int
     words: list[str]
     usage: str = ""
+    is_searched: bool = False  # It is a line of `search`, which ends at --top_k and may hold the query itself.
 
 
 def image_id(path: str) -> str:
@@ -136,6 +137,9 @@ def _search_entries(table: Table) -> Iterator[tuple[str, Entry]]:
         try:
             if line:
                 row = json.loads(line)
-                yield image_id(row["query"]), Entry(number, [result_id(each["path"]) for each in row["results"]])
+                yield (
+                    image_id(row["query"]),
+                    Entry(number, [result_id(each["path"]) for each in row["results"]], "", True),
+                )
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(f"{path}, line {number}, is not a line that `search` prints. Run it again.") from None

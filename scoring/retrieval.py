@@ -1,20 +1,84 @@
-"""The scores of Google Landmarks and of Revisited Oxford and Paris, as fractions."""
+"""Which photos count in mAP, and the scores that follow from that. Training and `eval` both take them from here.
+
+A photo of the gallery is relevant to a query if it has the query's class. A query ignores, as if they were not there:
+
+- itself and its copies, which have the same pixels;
+- junk, which has the label -1;
+- the photos of both its own class and its own group, such as the rest of its burst or of its camera's track.
+
+A query counts only if something relevant is left. Photos that the model has learnt never get here as queries.
+"""
 
 import collections
-from collections.abc import Collection, Hashable, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from ..datasets.photos.photo import Photo
 from ..retrieval.expansion import CANDIDATES, expanded_ranking, mean_of
 from ..retrieval.neighbours import nearest
-from ..retrieval.recognition import VOTERS, Recognition, recognise
+from ..retrieval.recognition import JUNK, VOTERS, Recognition, recognise
 
 DEPTH = 100
-NO_LABEL = -1
-Described = Mapping[str, np.ndarray]  # `descriptors`, `labels` and `fingerprints`, with a row per image.
+_QUERIES_AT_ONCE = 1024
+
+
+class Described(NamedTuple):
+    photos: Sequence[Photo]
+    descriptors: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Searched:
+    """The queries that count, each with its ranking of the gallery's rows and its number of relevant photos."""
+
+    queries: Described
+    gallery: Described
+    rankings: list[np.ndarray]
+    relevant: list[int]
+    hits: list[np.ndarray]
+
+    def by_query(self) -> dict[str, np.ndarray]:
+        """Each score is the mean of these."""
+        precisions = [average_precision_at_100(*each) for each in zip(self.hits, self.relevant, strict=True)]
+        recalls = {f"recall@{k}": np.array([each[:k].any() for each in self.hits], float) for k in (1, 5)}
+        return {"map@100": np.array(precisions)} | recalls
+
+    def scores(self) -> dict[str, float]:
+        means = {name: float(each.mean()) for name, each in self.by_query().items() if len(each)}
+        return {"queries": len(self.hits)} | means
+
+
+def search(queries: Described, gallery: Described, expand: int = 0) -> Searched:
+    labels = np.array([each.class_name or "" for each in gallery.photos], object)
+    sizes, ignored = collections.Counter(labels.tolist()), _ignored_rows(queries.photos, gallery.photos)
+    relevant = [
+        sizes[name] - int(np.sum(labels[own] == name)) if name not in (None, "", JUNK) else 0
+        for name, own in zip((each.class_name for each in queries.photos), ignored, strict=True)
+    ]
+    counted = np.flatnonzero(relevant).tolist()
+    asking = Described([queries.photos[n] for n in counted], queries.descriptors[counted])
+    rankings = _rankings(asking.descriptors, gallery, [ignored[n] for n in counted], DEPTH, expand)
+    hits = [labels[rows] == query.class_name for query, rows in zip(asking.photos, rankings, strict=True)]
+    return Searched(asking, gallery, rankings, [relevant[n] for n in counted], hits)
+
+
+def recognitions(queries: Described, gallery: Described) -> list[Recognition]:
+    """What `search` would call each query, if the index lacked what the query ignores. --expand has no part in it."""
+    rankings = _rankings(queries.descriptors, gallery, _ignored_rows(queries.photos, gallery.photos), VOTERS)
+    return [
+        recognise(
+            [gallery.photos[row].class_name or None for row in rows], (gallery.descriptors[rows] @ query).tolist()
+        )
+        for query, rows in zip(queries.descriptors, rankings, strict=True)
+    ]
 
 
 def average_precision_at_100(is_hit: Sequence[bool] | np.ndarray, relevant: int) -> float:
+    """As Google Landmarks defines it. scikit-learn's divides by the hits alone, and so forgives what was not found."""
     ranks = np.flatnonzero(is_hit[:DEPTH]) + 1
     return float(np.sum(np.arange(1, len(ranks) + 1) / ranks) / min(relevant, DEPTH))
 
@@ -25,105 +89,39 @@ def first_hits(ranking: Sequence[Hashable], relevant: Collection[Hashable]) -> l
     return [each in relevant and firsts[each] == rank for rank, each in enumerate(ranking)]
 
 
-def score_by_label(queries: Described, index: Described, expand: int = 0) -> dict[str, float]:
-    """The same label means relevant. A query's own image does not count, nor does a query with nothing to find."""
-    owns, precisions, recalls = _own_rows(queries, index), [], []
-    rankings, counts = _rankings(owns, queries, index, expand), _relevant_counts(owns, queries, index)
-    for ranking, label, relevant in zip(rankings, queries["labels"].tolist(), counts, strict=True):
-        if relevant:
-            is_hit = index["labels"][ranking] == label
-            precisions.append(average_precision_at_100(is_hit, relevant))
-            recalls.append(is_hit[0])
-    scores = {"map@100": float(np.mean(precisions)), "recall@1": float(np.mean(recalls))} if precisions else {}
-    return {"queries": len(precisions)} | scores
+def _ignored_rows(queries: Sequence[Photo], gallery: Sequence[Photo]) -> list[np.ndarray]:
+    """Apart from the junk, which all ignore. Queries with the same ones share an array."""
 
+    def keys_of(photo: Photo) -> tuple[Hashable, ...]:
+        return *filter(None, photo.identities), *[(photo.class_name, photo.group)] * bool(photo.group)
 
-def findable(queries: Described, index: Described) -> np.ndarray:
-    """Whether the index has another image with each query's label."""
-    return np.array(_relevant_counts(_own_rows(queries, index), queries, index)) > 0
-
-
-def recognitions(queries: Described, index: Described) -> list[Recognition]:
-    """What `search` would call each query, if the index had no copy of it. --expand has no part in the vote."""
-    rankings = _rankings_without(_own_rows(queries, index), queries["descriptors"], index["descriptors"], VOTERS)
-    return [
-        recognise(
-            [None if label == NO_LABEL else label for label in index["labels"][ranking[:VOTERS]].tolist()],
-            (index["descriptors"][ranking[:VOTERS]] @ query).tolist(),
-        )
-        for query, ranking in zip(queries["descriptors"], rankings, strict=True)
-    ]
-
-
-def _own_rows(queries: Described, index: Described) -> list[list[int]]:
     rows = collections.defaultdict(list)
-    for row, fingerprint in enumerate(index["fingerprints"]):
-        rows[fingerprint.tobytes()].append(row)
-    return [rows.get(fingerprint.tobytes(), []) for fingerprint in queries["fingerprints"]]
+    for row, photo in enumerate(gallery):
+        for key in keys_of(photo):
+            rows[key].append(row)
+
+    @functools.cache
+    def rows_of(keys: tuple[Hashable, ...]) -> np.ndarray:
+        return np.unique(np.array([row for key in keys for row in rows.get(key, ())], int))
+
+    return [rows_of(keys_of(query)) for query in queries]
 
 
-def _relevant_counts(owns: Sequence[list[int]], queries: Described, index: Described) -> list[int]:
-    labels, in_index = index["labels"], collections.Counter(index["labels"].tolist())
-    return [
-        in_index[label] - int(np.count_nonzero(labels[own] == label)) if label >= 0 else 0
-        for label, own in zip(queries["labels"].tolist(), owns, strict=True)
-    ]
-
-
-def _rankings(owns: Sequence[list[int]], queries: Described, index: Described, expand: int) -> list[np.ndarray]:
-    searched = (owns, queries["descriptors"], index["descriptors"])
-    return _expanded_rankings(*searched, expand) if expand else _rankings_without(*searched, DEPTH)
-
-
-def _expanded_rankings(
-    owns: Sequence[list[int]], queries: np.ndarray, index: np.ndarray, neighbours: int
+def _rankings(
+    queries: np.ndarray, gallery: Described, ignored: Sequence[np.ndarray], depth: int, expand: int = 0
 ) -> list[np.ndarray]:
-    mean = mean_of([index])
-    candidates = (rows[:CANDIDATES] for rows in _rankings_without(owns, queries, index, CANDIDATES, mean))
-    return [
-        rows[expanded_ranking(query, index[rows], mean, neighbours)[0]] if len(rows) else rows
-        for query, rows in zip(queries, candidates, strict=True)
-    ]
-
-
-def _rankings_without(
-    owns: Sequence[list[int]], queries: np.ndarray, index: np.ndarray, depth: int, mean: np.ndarray | None = None
-) -> list[np.ndarray]:
-    """Each query's best rows, without copies of itself.
-
-    A query with many copies is searched separately, so that the others need few extra results.
-    """
-    groups = collections.defaultdict(list)
-    for number, own in enumerate(owns):
-        groups[own[0] if len(own) > depth else None].append(number)
-    rankings: dict[int, np.ndarray] = {}
-    for first_copy, numbers in groups.items():
-        if first_copy is None:
-            rows, _ = nearest(queries[numbers], [index], depth + max(len(owns[n]) for n in numbers), mean=mean)
-            rankings |= {n: ranking[~np.isin(ranking, owns[n])] for n, ranking in zip(numbers, rows, strict=True)}
-        else:
-            skipped = np.isin(np.arange(len(index)), own := owns[numbers[0]])
-            rows, _ = nearest(queries[numbers], [index], max(1, min(depth, len(index) - len(own))), skipped, mean)
-            rankings |= dict(zip(numbers, rows, strict=True))
-    return [rankings[number] for number in range(len(owns))]
-
-
-def global_average_precision(answers: Mapping[str, tuple[str, float]], truths: Mapping[str, Collection[str]]) -> float:
-    """Each image has at most one answer, a landmark with its score. An answer on an image without one is wrong."""
-    ordered = sorted(answers, key=lambda image: (-answers[image][1], image, answers[image][0]))
-    ranks = np.flatnonzero([answers[image][0] in truths[image] for image in ordered]) + 1
-    return float(np.sum(np.arange(1, len(ranks) + 1) / ranks) / sum(map(bool, truths.values())))
-
-
-def revisited_scores(ranking: Sequence[str], positives: Collection[str], ignored: Collection[str]) -> dict[str, float]:
-    """For one query: trapezoid AP, and precision and recall at 1, 5 and 10. Ignored images take up no rank."""
-    ranks = np.flatnonzero(first_hits([name for name in ranking if name not in ignored], positives))
-    before = np.arange(len(ranks))
-    heights = np.where(ranks == 0, 1, before / np.maximum(ranks, 1)) + (before + 1) / (ranks + 1)
-    scores = {"map": float(heights.sum() / 2 / len(positives))}
-    for k in (1, 5, 10):
-        # Precision stops at the last positive. In a ranking that is cut short, that lies past its end.
-        depth = min(k, ranks[-1] + 1) if len(ranks) == len(positives) else k
-        scores[f"mp@{k}"] = float(np.sum(ranks < depth) / depth)
-        scores[f"mr@{k}"] = float(np.sum(ranks < k) / len(positives))
-    return scores
+    is_junk, index = np.array([each.class_name == JUNK for each in gallery.photos]), gallery.descriptors
+    mean, kept = (mean_of([index]), CANDIDATES) if expand else (None, depth)
+    rankings = [np.zeros(0, int)] * len(queries)
+    # Those that ignore much are searched together, so that the others need few extra results.
+    alike = collections.defaultdict(list)
+    for number, own in enumerate(ignored if not is_junk.all() else ()):
+        alike[(len(own) // kept).bit_length(), number // _QUERIES_AT_ONCE].append(number)
+    for numbers in alike.values():
+        count = min(kept + max(len(ignored[number]) for number in numbers), int(np.sum(~is_junk)))
+        for number, rows in zip(numbers, nearest(queries[numbers], [index], count, is_junk, mean)[0], strict=True):
+            rows = rows[~np.isin(rows, ignored[number])][:kept]
+            if mean is not None and len(rows):
+                rows = rows[expanded_ranking(queries[number], index[rows], mean, expand)[0]]
+            rankings[number] = rows[:depth]
+    return rankings

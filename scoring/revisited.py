@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ..base.errors import UserError, reason
 from .plain_pickle import read_plain_pickle
-from .retrieval import revisited_scores
+from .retrieval import first_hits
 
 # The groups that are positive, and those that are ignored.
 _PROTOCOLS = {
@@ -43,6 +43,20 @@ class GroundTruth:
             if rows:
                 results[protocol] = {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
         return results
+
+
+def revisited_scores(ranking: Sequence[str], positives: Collection[str], ignored: Collection[str]) -> dict[str, float]:
+    """For one query: trapezoid AP, and precision and recall at 1, 5 and 10. Ignored images take up no rank."""
+    ranks = np.flatnonzero(first_hits([name for name in ranking if name not in ignored], positives))
+    before = np.arange(len(ranks))
+    heights = np.where(ranks == 0, 1, before / np.maximum(ranks, 1)) + (before + 1) / (ranks + 1)
+    scores = {"map": float(heights.sum() / 2 / len(positives))}
+    for k in (1, 5, 10):
+        # Precision stops at the last positive. In a ranking that is cut short, that lies past its end.
+        depth = min(k, ranks[-1] + 1) if len(ranks) == len(positives) else k
+        scores[f"mp@{k}"] = float(np.sum(ranks < depth) / depth)
+        scores[f"mr@{k}"] = float(np.sum(ranks < k) / len(positives))
+    return scores
 
 
 def read_ground_truth(path: str) -> GroundTruth:

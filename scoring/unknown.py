@@ -1,52 +1,52 @@
-"""eval --unknown: how well a score tells known photos from those of no known class, and where to cut it."""
+"""How well a score tells known photos from those of no known class, and where to cut it."""
 
 import math
-import os
-from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
+from sklearn.metrics import roc_auc_score
 
-from ..base.console import notice
-from ..base.errors import UserError, listing
-from ..datasets.images.finding import find_photos
-from ..inference.model import TrainedModel
-from ..inference.prediction import Predictor
-from ..settings.inference import EvalSettings
+from .intervals import auroc_interval
 
 _DIGITS = 6  # As `predict` and `search` print their scores.
 
 
-def unknown_photos(patterns: Sequence[str], classes: Collection[str]) -> list[str]:
-    paths = find_photos(patterns, "unknown")
-    if named := sorted({os.path.basename(os.path.dirname(path)) for path in paths}.intersection(classes)):
-        notice(f"--unknown has folders named like known classes. Their photos count as unknown:{listing(named, 5)}")
-    return paths
-
-
-def top_scores(model: TrainedModel, paths: Sequence[str], settings: EvalSettings) -> np.ndarray:
-    """What `predict` compares with --min_score."""
-    scores: list[float] = []
-    try:
-        for answer in Predictor(model).predict(paths, 1, settings.batch_size):
-            scores.append(answer["score"])
-    except UserError as error:  # Unreadable photos are raised after the last answer.
-        if not (settings.allow_unreadable and scores):
-            raise
-        notice(str(error))
-    return np.array(scores)
-
-
-def separation(known: np.ndarray, unknown: np.ndarray, keep: float) -> dict[str, float]:
-    """`min_score` is the highest that keeps that share of the known photos."""
-    known, unknown = np.sort(known.astype(float)), np.sort(unknown.astype(float))
-    # The share of all pairs in which the known photo scores higher. A tie counts half.
-    below = np.searchsorted(unknown, known, "left") + np.searchsorted(unknown, known, "right")
-    last_kept = known[-max(1, math.ceil(round(keep * len(known), 9)))]
-    # A little lower, since the last bits of a score depend on the batch that its photo is in.
-    min_score = max((math.floor(last_kept * 10**_DIGITS) - 1) / 10**_DIGITS, 0.0)
+def separation(known: np.ndarray, groups: np.ndarray, unknown: np.ndarray, keep: float) -> dict[str, Any]:
+    """`groups` are those of the known photos. There is no `min_score` unless the score surely beats guessing."""
+    known, unknown = known.astype(float), unknown.astype(float)
+    auroc = float(roc_auc_score(np.arange(len(known) + len(unknown)) < len(known), np.concatenate([known, unknown])))
+    interval = auroc_interval(
+        auroc, (_wins(known, unknown), groups), (_wins(-unknown, -known), np.arange(len(unknown)))
+    )
+    least = min_score(known, groups, keep) if interval[0] > 0.5 else None
     return {
         "unknown_examples": len(unknown),
-        "unknown_auroc": float(below.mean() / 2 / len(unknown)),
-        "min_score": min_score,
-        "unknown_rejected": float(np.mean(unknown < min_score)),
+        "unknown_auroc": auroc,
+        "unknown_auroc_interval": interval,
+        "min_score": least,
+        "unknown_rejected": None if least is None else float(np.mean(unknown < least)),
     }
+
+
+def min_score(known: np.ndarray, groups: np.ndarray, keep: float) -> float:
+    """The highest that is expected to keep that share of new known photos, which is lower than for these ones.
+
+    A new group may fall below all that were seen, so it takes the first places of the ranking, as in conformal
+    prediction. With too few groups for that, the bound is that of a normal distribution.
+    """
+    count = len(np.unique(groups))
+    size = len(known) / count
+    rank = math.floor(round((1 - keep) * (len(known) + size) - size, 9))
+    least = np.sort(known)[np.clip(rank, 0, len(known) - 1)]
+    if rank < 0:
+        reach = stdtrit(count - 1, keep) * math.sqrt((count + 1) / (count - 1)) if keep < 1 and count > 1 else math.inf
+        least = max(0.0, min(least, known.mean() - reach * known.std()))
+    # A little lower, since the last bits of a score depend on the batch that its photo is in.
+    return max((math.floor(least * 10**_DIGITS) - 1) / 10**_DIGITS, 0.0)
+
+
+def _wins(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The share of the others that each score is above. A tie counts half."""
+    others = np.sort(others)
+    return (others.searchsorted(scores, "left") + others.searchsorted(scores, "right")) / 2 / len(others)

@@ -79,7 +79,7 @@ class RecordFlags:
     )
     split_by: str = option(
         "",
-        "`lookalike` keeps similar photos on one side. Default: random, but in `train` only with --group_column.",
+        "`lookalike` keeps similar photos on one side. Default: that, but random with --group_column.",
         choices=(RANDOM, LOOKALIKE),
     )
     max_side: int = option(0, "Shrink images whose longest side has more pixels than this.", bound=POSITIVE)
@@ -103,6 +103,11 @@ class _OutputFlags:
 
 @dataclasses.dataclass(frozen=True)
 class BuildSettings(LandmarkFlags, RecordFlags, _OutputFlags, SourceFlags, CommandSettings):
+    @property
+    def groups_lookalikes(self) -> bool:
+        """By default not beside the user's own groups, which they would chain together."""
+        return self.split_by == LOOKALIKE or not (self.split_by or self.group_column)
+
     @classmethod
     def sharing(cls, flags: SourceFlags, **own: object) -> "BuildSettings":
         """For another command that builds, from the flags that it has in common with `build`."""

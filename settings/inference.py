@@ -4,15 +4,24 @@ import dataclasses
 import re
 
 from ..base.errors import UsageError
-from .build import SourceFlags
+from .build import LOOKALIKE, RANDOM, SourceFlags
 from .layers import TrainRequest
-from .options import BATCH, POSITIVE, SHARE, CommandSettings, Patterns, Values, option, options_of, up_to
+from .options import BATCH, DEVICES, POSITIVE, SHARE, CommandSettings, Patterns, Values, option, options_of, up_to
 from .train import TrainFlags
 
 NEWEST, BEST = "newest", "best"
 IMAGES_HELP = "Image files, folders or globs, separated by commas."
 EXPAND_HELP = "Retrieval: centre the descriptors, and blend each with this many neighbours, such as 7."
 NEIGHBOURS = up_to(100, least=0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DeviceFlags:
+    HEADING = "Hardware"
+
+    num_devices: int = option(
+        0, "Use the first N GPUs or, without GPUs, N logical CPUs. Default: all GPUs.", bound=DEVICES
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +33,7 @@ class ModelChoice(CommandSettings):
         "", "In place of a run: hf:OWNER/NAME, a folder of such files, or a weights file.", is_path=True
     )
     ckpt_path: str = option("", "The same as --init_from, as DELF's exporters call it.", is_path=True)
-    checkpoint: str = option(NEWEST, "Which of the run's checkpoints: newest, best, or a step.")
+    checkpoint: str = option("", "newest, best, or a step. Default: best if --patience stopped the run, else newest.")
     ema: bool | None = option(
         None, "Use the moving average of the weights. Default: only for `best`, if the average scored best."
     )
@@ -48,14 +57,14 @@ class ModelChoice(CommandSettings):
     @property
     def choice_of_weights(self) -> list[str]:
         """The given flags that choose among a run's weights."""
-        return ["checkpoint"] * (self.checkpoint != NEWEST) + ["ema"] * bool(self.ema)
+        return ["checkpoint"] * bool(self.checkpoint) + ["ema"] * bool(self.ema)
 
     def check(self) -> None:
         if sum(map(bool, (self.logdir, self.init_from, self.ckpt_path))) != 1:
             raise UsageError("Name the model with either --logdir or --init_from.")
-        if not re.fullmatch(rf"{NEWEST}|{BEST}|[0-9]+", self.checkpoint):
+        if not re.fullmatch(rf"{NEWEST}|{BEST}|[0-9]*", self.checkpoint):
             raise UsageError(f"--checkpoint={self.checkpoint} must be {NEWEST}, {BEST} or a step.")
-        if not self.logdir and self.choice_of_weights:
+        if not self.logdir and (self.ema or self.checkpoint not in ("", NEWEST)):
             raise UsageError("--checkpoint and --ema choose among a run's weights. Name the run with --logdir.")
         if self.logdir and self.overrides:
             raise UsageError(
@@ -64,11 +73,11 @@ class ModelChoice(CommandSettings):
 
 
 @dataclasses.dataclass(frozen=True)
-class PredictSettings(ModelChoice):
+class PredictSettings(DeviceFlags, ModelChoice):
     HEADING = "The images"
 
     images: Patterns = option((), IMAGES_HELP, is_required=True)
-    batch_size: int = option(32, "Images at a time.", bound=BATCH)
+    batch_size: int = option(32, "Images at a time on each device.", bound=BATCH)
     top_k: int = option(1, "Also list this many likeliest classes, under `top`.", bound=POSITIVE)
     min_score: float | None = option(
         None, "The least score that gives a label. Default: 0, or 0.5 for a multi-label model.", bound=SHARE
@@ -76,7 +85,7 @@ class PredictSettings(ModelChoice):
 
 
 @dataclasses.dataclass(frozen=True)
-class EvalSettings(SourceFlags, ModelChoice):
+class EvalSettings(DeviceFlags, SourceFlags, ModelChoice):
     HEADING = "Scoring"
 
     batch_size: int = option(32, "Images at a time on each device.", bound=BATCH)
@@ -86,7 +95,14 @@ class EvalSettings(SourceFlags, ModelChoice):
     )
     unknown: Patterns = option((), f"Photos of no known class, to find a --min_score with. {IMAGES_HELP}")
     keep_known: float = option(0.95, "The share of the known photos that reach that --min_score.", bound=SHARE)
-    output: str = option("", "Folder for report.html and the tables. Default: LOGDIR/eval.", is_path=True)
+    output: str = option(
+        "", "Folder for the report. Default: LOGDIR/eval, or one in it if that is about other data.", is_path=True
+    )
+    split_by: str = option(
+        "",
+        "`random` counts each photo as unrelated to the others. Default: look-alikes count as one scene.",
+        choices=(RANDOM, LOOKALIKE),
+    )
 
     def check(self) -> None:
         super().check()

@@ -4,6 +4,7 @@ import dataclasses
 
 from ..base.errors import UsageError
 from .forms import NONE
+from .inference import DeviceFlags
 from .layers import TrainRequest
 from .options import IMAGE_SIDE, POSITIVE, CommandSettings, option, options_of
 from .train import TrainFlags
@@ -15,11 +16,11 @@ _NO_SET = (NONE, (NONE,))
 class CheckSettings(CommandSettings):
     request: TrainRequest
     output: str = option("", "A .png or .jpg file for a contact sheet of augmented training examples.", is_path=True)
-    strict: bool = option(False, "Fail on warnings too: leaks, classes that a set lacks, and imbalance.")
+    strict: bool = option(False, "Fail on warnings too: shared groups, classes that a set lacks, and imbalance.")
 
 
 @dataclasses.dataclass(frozen=True)
-class AuditSettings(CommandSettings):
+class AuditSettings(DeviceFlags, CommandSettings):
     HEADING = "The audit"
 
     request: TrainRequest

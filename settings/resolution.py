@@ -61,9 +61,13 @@ def run_length(flags: TrainFlags, typed: Collection[str], examples: int) -> Valu
     return {"max_iters": steps, "warmup_steps": warmup}
 
 
-def eval_interval(flags: TrainFlags, steps: int, examples: int) -> int:
-    """Every epoch if that is sooner, but not so often that a long run on small data does little else."""
-    return min(flags.eval_interval, max(-(-examples // examples_per_step(flags)), steps // _MOST_VALIDATIONS))
+def eval_interval(flags: TrainFlags, steps: int, examples: int, searched: int = 0) -> int:
+    """Every epoch if that is sooner, but not so often that the run does little else.
+
+    `searched` is the number of photos that a validation describes for search, each as dear as one or two in training.
+    """
+    epoch, search = (-(-count // examples_per_step(flags)) for count in (examples, 2 * searched))
+    return max(search, min(flags.eval_interval, max(epoch, steps // _MOST_VALIDATIONS)))
 
 
 def micro_batch_size(flags: TrainFlags, typed: Collection[str], devices: int) -> int:

@@ -6,7 +6,7 @@ import os
 from ..base.errors import UsageError
 from .build import SourceFlags
 from .forms import parse_scales
-from .inference import EXPAND_HELP, IMAGES_HELP, NEIGHBOURS, ModelChoice
+from .inference import EXPAND_HELP, IMAGES_HELP, NEIGHBOURS, DeviceFlags, ModelChoice
 from .options import NOT_NEGATIVE, POSITIVE, Bound, CommandSettings, Patterns, option, options_of
 
 PROTOCOLS = ("gld_retrieval", "gld_recognition", "revisited")
@@ -14,7 +14,7 @@ _COSINE = Bound("from -1 to 1", lambda value: -1 <= value <= 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class DescriptorFlags(ModelChoice):
+class DescriptorFlags(DeviceFlags, ModelChoice):
     HEADING = "The descriptors"
 
     scales: str = option("", "Scales to pool the descriptor over. Default: 0.7071,1,1.4142.", validate=parse_scales)
@@ -79,7 +79,7 @@ class EmbedSettings(DescriptorFlags):
 
 
 @dataclasses.dataclass(frozen=True)
-class SearchSettings(_PhotoFlags, CommandSettings):
+class SearchSettings(DeviceFlags, _PhotoFlags, CommandSettings):
     HEADING = "The search"
 
     index_path: str = option("", "The folder that `index` made.", is_path=True, is_required=True)

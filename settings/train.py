@@ -109,7 +109,7 @@ class HardwareFlags:
         120.0, "Seconds to wait for the other workers to arrive.", FORGOTTEN, POSITIVE, per_host=True
     )
     num_devices: int = option(
-        0, "Use the first N GPUs or, without GPUs, N logical CPUs.", FORGOTTEN, DEVICES, per_host=True, in_eval=True
+        0, "Use the first N GPUs or, without GPUs, N logical CPUs.", FORGOTTEN, DEVICES, per_host=True
     )
     micro_batch_size: int = option(
         0, "Examples per forward pass, for gradient accumulation. Default: a device's share.", ANNOUNCED, BATCH

@@ -88,6 +88,13 @@ def released(tmp_path):
     return unpack_release("0.2.0", tmp_path / "released")
 
 
+@pytest.fixture
+def released_0_3(tmp_path, monkeypatch):
+    """The working directory becomes a copy of what release 0.3 stored."""
+    monkeypatch.chdir(folder := unpack_release("0.3.0", tmp_path / "released_0_3"))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     return write_photos(tmp_path_factory.mktemp("photos"), {"blue": 16, "green": 17, "red": 21})
@@ -97,7 +104,9 @@ def photos(tmp_path_factory):
 def records(photos, tmp_path_factory):
     """41 training and 13 validation records, in shards of unequal size. No test may change them."""
     folder = tmp_path_factory.mktemp("records")
-    evenstep("build", source=photos, output_directory=folder, validation_split_size=0.25, num_shards=3)
+    evenstep(
+        "build", source=photos, output_directory=folder, validation_split_size=0.25, num_shards=3, split_by="random"
+    )
     return folder
 
 

@@ -23,6 +23,7 @@ from evenstep.flags import parse
 from evenstep.models.backbones.registry import BACKBONES
 from evenstep.models.tasks.registry import TASKS
 from evenstep.planning.plan import plan_run
+from evenstep.retrieval import index_parts
 from evenstep.settings import resolution
 from evenstep.settings.train import TrainSettings
 from main import main
@@ -133,6 +134,9 @@ def unpack_release(version, folder):
     shutil.copytree(ROOT / "tests/released" / version, folder)
     for path in folder.rglob("*.json"):
         path.write_text(path.read_text().replace("{ROOT}", json.dumps(str(folder))[1:-1]))
+    for path in folder.glob("*/parts/*.json"):  # Their checksums cover the photos' paths.
+        if isinstance(document := json.loads(path.read_text()), dict):
+            edit_json(path, crc32=index_parts._checksum(np.load(path.with_suffix(".npy")), document))
     return folder
 
 

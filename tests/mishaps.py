@@ -56,9 +56,9 @@ def arrange(mishap):
     from evenstep.base.files import checkpoint_files
     from evenstep.retrieval.index_store import Descriptors
     from evenstep.trainer.distribute.workers import WorkerCluster
-    from evenstep.trainer.evaluation import Validator
     from evenstep.trainer.logdir.checkpoints import Checkpoints
     from evenstep.trainer.step.steps import Steps
+    from evenstep.trainer.validation import Validator
 
     points = {
         "killed_within_second_save": (Checkpoints, "save", 2, die_within_next_large_write),

@@ -15,9 +15,9 @@ from evenstep.datasets.building.encoding import encode_rgb
 from evenstep.datasets.records import schema
 
 
-def write_photos(folder, counts):
+def write_photos(folder, counts, seed=0):
     """JPEGs of many sizes: coloured noise, tinted by class."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for number, (name, count) in enumerate(counts.items()):
         (folder / name).mkdir(parents=True)
         for index in range(count):

@@ -12,7 +12,7 @@ from evenstep.datasets.pipeline.feeds import TrainingFeed, endless
 from evenstep.datasets.pipeline.validation_feed import ValidationFeed
 from evenstep.datasets.preprocessing import chain
 from evenstep.datasets.preprocessing.chain import Preprocessing
-from evenstep.evaluation import evaluating as evaluation
+from evenstep.evaluation import validation
 from evenstep.inference import model
 from evenstep.trainer import loop
 from evenstep.trainer.step.steps import CallOutputs, StepOutputs
@@ -63,9 +63,9 @@ def _replay(key, make_batches, steps, first_step, host):
 
 
 class _ReplayedValidationFeed(ValidationFeed):
-    def __init__(self, records, *arguments):
-        super().__init__(records, *arguments)
-        self._key = (_identity(records), *arguments)
+    def __init__(self, records, preprocessing, numbers, *arguments):
+        super().__init__(records, preprocessing, numbers, *arguments)
+        self._key = (_identity(records), preprocessing, numbers.tobytes(), *arguments)
 
     def batches(self, host):
         return _replay(self._key, super().batches, self.steps, 0, host)
@@ -86,7 +86,7 @@ def replayed_input():
 
     with (
         mock.patch.object(TrainingFeed, "for_run", replayed),
-        mock.patch.object(evaluation, "ValidationFeed", _ReplayedValidationFeed),
+        mock.patch.object(validation, "ValidationFeed", _ReplayedValidationFeed),
     ):
         yield
 

@@ -1,7 +1,9 @@
 """The project installs in each way that pip offers, and its packages keep to their layers."""
 
 import ast
+import graphlib
 import importlib.util
+import itertools
 import json
 import shutil
 import subprocess
@@ -16,7 +18,19 @@ import pytest
 from evenstep.base.version import VERSION
 from tests.harness import ROOT, metrics
 
-PACKAGES = ("base", "settings", "datasets", "models", "trainer", "retrieval", "workflows", "commands")
+# Each floor imports only from those before it.
+FLOORS = (
+    *(["base"], ["settings", "classes"], ["datasets", "models"], ["trainer"], ["inference"], ["retrieval"]),
+    *(
+        ["scoring", "lookalikes"],
+        ["evaluation"],
+        ["planning"],
+        ["auditing", "diagnosis", "exporting"],
+        ["commands"],
+        ["api"],
+    ),
+)
+PACKAGES = [package for floor in FLOORS for package in floor]
 
 
 def run(*command, cwd):
@@ -109,19 +123,22 @@ def imports_of(path):
             yield from (f"{module}.{each.name}" for each in node.names)
 
 
-@pytest.mark.parametrize(
-    ("package", "allowed"),
-    [
-        ("base", ()),
-        ("settings", ("base",)),
-        *((name, ("base", "settings")) for name in PACKAGES[2:6]),
-        ("workflows", PACKAGES[:6]),
-    ],
-)
-def test_packages_meet_only_in_workflows(package, allowed):
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_package_imports_only_from_the_floors_below(package):
+    allowed = {each for floor in itertools.takewhile(lambda floor: package not in floor, FLOORS) for each in floor}
     names = [name.split(".") for path in (ROOT / package).rglob("*.py") for name in imports_of(path)]
-    assert {name[1] for name in names if name[0] == "evenstep"} & set(PACKAGES) - {package} <= set(allowed)
+    assert {name[1] for name in names if name[0] == "evenstep"} & set(PACKAGES) - {package} <= allowed
     assert names and not {name[0] for name in names} & set(PACKAGES)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    modules = {".".join(["evenstep", *path.relative_to(ROOT).with_suffix("").parts]): path for path in paths}
+    needs = {
+        name: {each if each in modules else each.rpartition(".")[0] for each in imports_of(path)} & modules.keys()
+        for name, path in modules.items()
+    }
+    assert len([*graphlib.TopologicalSorter(needs).static_order()]) == len(modules) > 200
 
 
 def test_private_tensorflow_and_model_garden_are_kept_in_their_places():

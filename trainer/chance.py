@@ -9,7 +9,7 @@ import numpy as np
 
 from ..base.console import say
 from ..settings.train import TrainSettings
-from .evaluation import AVERAGED, PREFIX
+from .validation import AVERAGED, PREFIX
 
 _FEWEST_STEPS = 20  # A shorter run is a trial of the flags.
 _EARLIEST_WARNING, _LATEST_WARNING = 300, 10_000  # Before that, BatchNorm's statistics may still lag.

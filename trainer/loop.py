@@ -16,7 +16,6 @@ from ..settings.train import TrainSettings
 from .bad_records import BadRecords, explained
 from .chance import ChanceWatch
 from .distribute.cluster import Cluster
-from .evaluation import Validator
 from .logdir.best import Best
 from .logdir.checkpoints import Checkpoints
 from .logdir.history import History
@@ -28,6 +27,7 @@ from .step.accumulation import sums_integers
 from .step.state import TrainState
 from .step.steps import StepOutputs, Steps
 from .summaries import Report, describe_step
+from .validation import Validator
 
 _SECONDS_PER_CALL = 1.0
 _MOST_GROWTH = 8
@@ -75,7 +75,8 @@ class Loop:
     state: TrainState
     cadence: Cadence
     feed: TrainingFeed
-    validator_at: Callable[[int], Validator]
+    # By the step, and whether large sets are taken whole. None if a signal came while it was made.
+    validator_at: Callable[[int, bool], Validator | None]
     bad_records: BadRecords
     checkpoints: Checkpoints
     lease: Lease | None  # Only the chief writes.
@@ -176,7 +177,8 @@ class Loop:
 
     def _validate(self) -> dict[str, float]:
         self._check_weights()
-        scores, has_gained = self._score(), False
+        validator = self.validator_at(self.step, False)
+        scores, has_gained = self._score(validator), False
         if not all(map(math.isfinite, scores.values())):
             self._diverge(self.step, "the validation loss")
         self._saver.finish()  # It settles the best weights as of its own step.
@@ -187,11 +189,15 @@ class Loop:
         if scores:
             has_gained = bool(self.cluster.exchange([has_gained]).any())
             self.validations_without_gain = 0 if has_gained else self.validations_without_gain + 1
-        return scores
+        # Only scores on the same examples compare, so the whole of a large set comes after the choice of the best.
+        is_last = scores and self.step == self._settings.max_iters and not self._settings.debug
+        return self._score(whole) if is_last and (whole := self.validator_at(self.step, True)) != validator else scores
 
-    def _score(self) -> dict[str, float]:
+    def _score(self, validator: Validator | None) -> dict[str, float]:
         """Nothing if a signal came first."""
-        validator = self.validator_at(self.step)
+        if validator is None:
+            self._sync_hosts()
+            return {}
         with self.progress.validating(validator.steps) as bar:
 
             def should_continue() -> bool:
@@ -204,7 +210,7 @@ class Loop:
 
     def _validate_starting_weights(self) -> None:
         """They do not compete for `best`, which must hold trained heads, nor count for --patience."""
-        scores = self._score()
+        scores = self._score(self.validator_at(0, False))
         if not all(map(math.isfinite, scores.values())):
             notice("the validation loss of the starting weights is not finite, so step 0 has no scores.")
         elif scores:

@@ -82,7 +82,7 @@ class ValidationFeed(Feed, Protocol):
     def steps(self) -> int: ...
 
     def batches(self, host: tf.distribute.InputContext) -> tf.data.Dataset:
-        """`steps` batches for each device, with a `mask` that is false for padding, and the images' `fingerprints`."""
+        """`steps` batches for each device, with a `mask` that is false for padding."""
 
 
 ShouldContinue = Callable[[], bool]  # Asked before each batch.
@@ -90,8 +90,6 @@ OnBadRecords = Callable[[Feed, np.ndarray], None]
 
 
 class Scorer(Protocol):
-    """Scores that are not averages over examples, such as those of retrieval."""
-
     @property
     def steps(self) -> int: ...
 

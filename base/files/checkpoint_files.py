@@ -62,11 +62,8 @@ def write(checkpoint: Writable, prefix: str) -> None:
     with storage.temporary_path(os.path.dirname(prefix)) as folder:
         storage.make_folder(folder)
         staged = checkpoint.write(os.path.join(folder, "ckpt"))
-        suffixes = suffixes_of(staged)
-        for suffix in suffixes:
-            storage.flush_to_disk(staged + suffix)
-        for suffix in suffixes:
-            storage.rename(staged + suffix, prefix + suffix)
+        for suffix in suffixes_of(staged):
+            storage.publish(staged + suffix, prefix + suffix)
 
 
 def require_writable_name(folder: str, flag: str) -> None:

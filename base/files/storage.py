@@ -23,7 +23,6 @@ FILE_ERRORS = (OSError, tf.errors.OpError)
 ABSENT = (FileNotFoundError, NotADirectoryError, tf.errors.NotFoundError)
 TEMPORARY_NAME = re.compile(r"\.writing-[0-9a-f]{32}")
 LOOKUP_THREADS = 32  # For questions about many files. They mostly wait for a bucket.
-_HEAD_BYTES = 1024
 _CHUNK_BYTES, _CHUNK_THREADS = 2**21, 16
 
 
@@ -60,6 +59,13 @@ def list_names(folder: str) -> list[str]:
     if not is_folder(folder):
         return []
     return sorted(os.listdir(folder) if is_local(folder) else (n.rstrip("/") for n in tf.io.gfile.listdir(folder)))
+
+
+def files_below(folder: str) -> Iterator[str]:
+    """At any depth, relative to the folder."""
+    for name in list_names(folder):
+        path = os.path.join(folder, name)
+        yield from (f"{name}/{inner}" for inner in files_below(path)) if is_folder(path) else [name]
 
 
 def open_file(path: str, mode: str = "rb") -> Any:
@@ -156,13 +162,24 @@ def discard_temporaries(folder: str) -> None:
         discard(os.path.join(folder, name))
 
 
+def publish(staged: str, path: str) -> None:
+    """Puts a finished file or folder in place. A reader, or a crash, sees the old one or the new, and never a mix."""
+    for each in [os.path.join(staged, name) for name in files_below(staged)] if is_folder(staged) else [staged]:
+        flush_to_disk(each)
+    rename(staged, path)
+
+
+@contextlib.contextmanager
+def publishing(path: str) -> Iterator[str]:
+    """Gives a place to write to, which is published unless the block fails."""
+    with temporary_path(os.path.dirname(path)) as staged:
+        yield staged
+        publish(staged, path)
+
+
 def write_atomically(path: str, content: bytes) -> None:
-    """Replaces a file so that a reader, or a crash, sees the old content or the new and never a mix."""
-    with temporary_path(os.path.dirname(path)) as temporary:
-        with open_file(temporary, "wb") as file:
-            file.write(content)
-        flush_to_disk(temporary)
-        rename(temporary, path)
+    with publishing(path) as staged, open_file(staged, "wb") as file:
+        file.write(content)
 
 
 def flush_to_disk(path: str) -> None:
@@ -170,25 +187,6 @@ def flush_to_disk(path: str) -> None:
     if is_local(path):
         with open(path, "rb") as file:
             os.fsync(file.fileno())
-
-
-def check_output(path: str, flag: str, marks: tuple[bytes, ...]) -> None:
-    """Refuses to replace a file unless its first bytes hold one of `marks`, which show that evenstep wrote it."""
-    with _writing_output(path, flag):
-        if exists(path) and (head := read_bytes(path, _HEAD_BYTES)) and not any(mark in head for mark in marks):
-            raise UserError(f"{path} exists and is not marked as evenstep's, so it stays. Choose another --{flag}.")
-
-
-def write_output(path: str, content: bytes, flag: str, marks: tuple[bytes, ...]) -> None:
-    """Writes a file that the user asked for with a flag."""
-    check_output(path, flag, marks)
-    with _writing_output(path, flag):
-        make_folder(os.path.dirname(path))
-        write_atomically(path, content)
-
-
-def _writing_output(path: str, flag: str) -> contextlib.AbstractContextManager[None]:
-    return failing_as(f"Cannot write {path}", f"Choose a --{flag} that you may write to and that has room.")
 
 
 def cache_folder(name: str) -> str:

@@ -1,30 +1,42 @@
 """Adds splits to a folder of records, so that they appear complete or not at all."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Collection, Mapping
 
 from ...base.errors import UserError
-from ...base.files import storage
+from ...base.files import outputs, storage
 from ...base.signals import deferring_stop
 from ...settings.build import BuildSettings
+from ..photos.learnt import NOTHING, Learnt
+from ..photos.photo import Photo
+from ..photos.splits import TRAIN, VALIDATION
 from ..records.class_names import LABELS_FILE, RELABELING_FILE, read_class_names
 from ..sources.source import Source
-from ..sources.split_names import TRAIN, VALIDATION
 from . import output_folder
-from .encoding import ValidImage, survey
+from .encoding import survey
 from .numbering import number_classes, without_gone_classes
 from .placing import check_shared_classes, placed_in_splits
 from .shard_writer import write_splits
 from .splitting import split_and_shuffle
 
-Grouping = Callable[[list[ValidImage]], list[ValidImage]]  # Gives images that must stay together one `group`.
+Grouping = Callable[[list[Photo]], list[Photo]]  # Gives photos that must stay together one `group`.
 _RELABELING_HEADER = "new_label,old_label"
 
 
+@dataclasses.dataclass(frozen=True)
+class Built:
+    """Each dictionary has the splits that were built."""
+
+    patterns: dict[str, str]
+    examples: dict[str, int]
+    class_names: list[str]
+
+
 def build_records(
-    source: Source, settings: BuildSettings, grouping: Grouping = list
-) -> tuple[dict[str, int], list[str]]:
-    """Returns the number of images in each new split, and the folder's class names."""
+    source: Source, settings: BuildSettings, lookalikes: Grouping = list, learnt: Learnt = NOTHING
+) -> Built:
+    """No photo of `learnt` is held out."""
     folder = settings.output_directory
     images, share = placed_in_splits(source, settings)
     split_names = [*dict.fromkeys(image.split for image in images), *([VALIDATION] if share else [])]
@@ -36,8 +48,11 @@ def build_records(
         replaced = output_folder.shards_to_replace(folder, split_names, settings.overwrite)
         names, labels, present = _number_classes(source, settings, replaced)
         check_shared_classes(images, _training_classes(folder, replaced, present))
-        valid = survey(images, settings.max_side, settings.allow_unreadable)
-        splits = split_and_shuffle(grouping(valid), settings.split, share, settings.seed)
+        valid = survey(images, settings.max_side, settings.allow_unreadable, learnt.sides)
+        if settings.groups_lookalikes and (settings.split_by or (share and settings.source)):
+            grouped = lookalikes([each.source for each in valid])
+            valid = [dataclasses.replace(each, source=photo) for each, photo in zip(valid, grouped, strict=True)]
+        splits = split_and_shuffle(valid, settings.split, share, settings.seed, learnt)
         write_splits(splits, labels, staging, settings)
         output_folder.record_whose_labels(folder, staging)
         if names != present:
@@ -47,7 +62,8 @@ def build_records(
         with deferring_stop():
             lease.confirm()
             output_folder.publish(folder, replaced)
-    return {split: len(images) for split, images in splits.items()}, names
+    patterns = {split: os.path.join(folder, f"{split}-*") for split in splits}
+    return Built(patterns, {split: len(images) for split, images in splits.items()}, names)
 
 
 def _training_classes(folder: str, replaced: Collection[str], names: list[str]) -> list[str]:
@@ -63,7 +79,7 @@ def _refuse_writing_over_input(source: Source, settings: BuildSettings) -> None:
             f"The class names would be written over --source={settings.source}. Choose another --output_directory."
         )
     if source.writes_relabeling:
-        storage.check_output(relabeling, "output_directory", (_RELABELING_HEADER.encode(),))
+        outputs.check(relabeling, "output_directory")
 
 
 def _write_relabeling(folder: str, labels: Mapping[str, int]) -> None:

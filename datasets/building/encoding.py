@@ -1,11 +1,9 @@
 """Makes the image of a record: a valid, upright JPEG as it is, and anything else encoded anew."""
 
 import dataclasses
-import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-import numpy as np
 import tensorflow as tf
 from PIL import Image
 
@@ -14,28 +12,27 @@ from ...base.errors import UserError, listing
 from ...base.parallel import in_threads
 from ..images.deep_pixels import Levels, note_poor_fit
 from ..images.headers import UnusableImage, read_header
-from ..images.origins import WithWhiteLevel
-from ..images.reading import Picture, UnreadableImage, read_image_bytes, read_picture
+from ..images.origins import StoredImage, WithWhiteLevel
+from ..images.reading import Picture, UnreadableImage, picture_of, read_image_bytes, read_picture
+from ..photos.photo import Photo, identity_of
 from ..records.schema import EncodedImage
-from ..sources.source import SourceImage
-
-_ROWS_PER_HASH = 256
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ValidImage:
-    source: SourceImage
-    fingerprint: bytes  # A hash of its pixels, so a copy with other metadata has the same one.
+    source: Photo  # With its identities.
     size_bytes: int  # An estimate of its record's size.
     keeps_bytes: bool
     levels: Levels | None = None  # If it has more than 8 bits, and no white level was given.
 
 
-def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool) -> list[ValidImage]:
-    """Reads every image before anything is written, so as to name all unreadable ones at once."""
+def survey(
+    images: Sequence[Photo], max_side: int, allow_unreadable: bool, sides: Collection[int] = (), verb: str = "built"
+) -> list[ValidImage]:
+    """Reads every image before any work is done, so as to name all unreadable ones at once. `sides` are `Learnt`'s."""
     valid, unreadable = [], []
     with progress_bar("Reading images", len(images), unit=" images") as bar:
-        for outcome in in_threads(lambda image: _examine(image, max_side), images):
+        for outcome in in_threads(lambda image: _examine(image, max_side, sides), images):
             if isinstance(outcome, str):
                 unreadable.append(outcome)
             else:
@@ -43,10 +40,10 @@ def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool)
             bar.update()
     what, lines = counted(len(unreadable), "file"), listing(unreadable, most=len(unreadable))
     if not valid:
-        raise UserError(f"Nothing was built, because no image can be read. Check the paths:{listing(unreadable)}")
+        raise UserError(f"Nothing was {verb}, because no image can be read. Check the paths:{listing(unreadable)}")
     if unreadable and not allow_unreadable:
         raise UserError(
-            f"Nothing was built, because {what} cannot be read as an image. "
+            f"Nothing was {verb}, because {what} cannot be read as an image. "
             f"Mend or remove what is listed, or leave it out with --allow_unreadable:{lines}"
         )
     if unreadable:
@@ -57,13 +54,26 @@ def survey(images: Sequence[SourceImage], max_side: int, allow_unreadable: bool)
 
 def encode(image: ValidImage, max_side: int) -> EncodedImage:
     try:
-        if image.keeps_bytes and not isinstance(image.source.origin, np.ndarray):
+        if image.keeps_bytes and isinstance(image.source.origin, str | StoredImage | WithWhiteLevel):
             content = read_image_bytes(image.source.origin)
             header = read_header(content)
             return EncodedImage(content, "JPEG", header.height, header.width)
         picture = read_picture(image.source.origin)
     except (UnreadableImage, UnusableImage) as error:
-        raise UserError(f"{image.source.origin} changed during the build ({error}). Run it again.") from None
+        raise UserError(f"{image.source.origin!s} changed during the build ({error}). Run it again.") from None
+    return _converted(picture, max_side)
+
+
+def forms_of(picture: Picture, sides: Collection[int]) -> tuple[int, ...]:
+    """The photo's identity, and those that it would have in records that were built with these values of --max_side."""
+    is_converted = _is_photo(picture) and not (picture.is_jpeg and picture.is_as_stored)
+    changed = [side for side in sides if is_converted or side < max(picture.rgb.size)]
+    return identity_of(picture.rgb), *(
+        identity_of(picture_of(_converted(picture, side).content).rgb) for side in changed
+    )
+
+
+def _converted(picture: Picture, max_side: int) -> EncodedImage:
     return encode_rgb(picture.rgb.resize(_capped(picture.rgb, max_side), Image.Resampling.LANCZOS), _is_photo(picture))
 
 
@@ -78,16 +88,16 @@ def is_usable_as_it_is(picture: Picture) -> bool:
     return picture.is_jpeg and picture.is_as_stored and _decodes(picture.content)
 
 
-def _examine(image: SourceImage, max_side: int) -> ValidImage | str:
+def _examine(image: Photo, max_side: int, sides: Collection[int]) -> ValidImage | str:
     try:
         picture = read_picture(image.origin)
     except UnreadableImage as error:
-        return f"{image.origin}{f' (line {image.line})' if image.line else ''}: {error}"
+        return f"{image.origin!s}{f' (line {image.line})' if image.line else ''}: {error}"
     width, height = size = _capped(picture.rgb, max_side)
     keeps_bytes = size == picture.rgb.size and is_usable_as_it_is(picture)
     size_bytes = len(picture.content) if keeps_bytes else width * height * (1 if _is_photo(picture) else 2)
     levels = None if isinstance(image.origin, WithWhiteLevel) else picture.levels
-    return ValidImage(image, fingerprint_of(picture.rgb), size_bytes, keeps_bytes, levels)
+    return ValidImage(dataclasses.replace(image, identities=forms_of(picture, sides)), size_bytes, keeps_bytes, levels)
 
 
 def _is_photo(picture: Picture) -> bool:
@@ -108,10 +118,3 @@ def _decodes(jpeg: bytes) -> bool:
     except (tf.errors.InvalidArgumentError, UnusableImage):
         return False
     return True
-
-
-def fingerprint_of(image: Image.Image) -> bytes:
-    digest = hashlib.sha256(b"%d" % image.width)
-    for top in range(0, image.height, _ROWS_PER_HASH):
-        digest.update(image.crop((0, top, image.width, min(image.height, top + _ROWS_PER_HASH))).tobytes())
-    return digest.digest()[:16]

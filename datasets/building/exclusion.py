@@ -14,8 +14,10 @@ from ...base.files.tables import SEPARATORS, Table, as_text, plain_name
 from ...base.files.text import trimmed
 from ...settings.build import BuildSettings
 from ..images.origins import WithWhiteLevel
-from ..sources.source import Source, SourceImage
-from ..sources.split_names import TRAIN, VALIDATION
+from ..photos.photo import Photo
+from ..photos.splits import TRAIN, VALIDATION
+from ..sources.registry import read_source
+from ..sources.source import Source
 
 WHOLE_SOURCE = "all"  # The name of the set in the findings for a source without splits.
 _HEADER_WITHIN = 20  # Rows.
@@ -26,6 +28,11 @@ class _Entry(NamedTuple):
     id: str
     set: str = ""
     kind: str = ""
+
+
+def open_source(settings: BuildSettings) -> Source:
+    """It needs no TensorFlow, so a bad table is reported at once."""
+    return without_excluded(read_source(settings), settings)
 
 
 def without_excluded(source: Source, settings: BuildSettings) -> Source:
@@ -42,20 +49,26 @@ def without_excluded(source: Source, settings: BuildSettings) -> Source:
         sets = _sets_of(image, settings)
         matches = [entry for name in _names_of(image) for entry in by_id.get(name, ()) if entry.set in sets]
         used.update(matches)
-        if matches:
+        # A doubted photo may merely be hard, and without such photos a score would flatter the model.
+        is_held_out = (image.split or settings.split) != TRAIN
+        if matches := [each for each in matches if each.kind != "label" or not (is_held_out or each.set == VALIDATION)]:
             dropped.append(min(matches))
         else:
             kept.append(image)
     own_sets = {name for image in source.images for name in _sets_of(image, settings)}
-    _account_for(path, dropped, [each for each in entries if each not in used], own_sets, source.images[0].name)
+    _account_for(
+        path, dropped, [each for each in entries if each not in used], own_sets, source.images[0].name, bool(used)
+    )
     if not kept:
         raise UserError(f"--exclude={path} names every image of the source. List only those to leave out.")
     return dataclasses.replace(source, images=kept)
 
 
-def _account_for(path: str, dropped: list[_Entry], unused: list[_Entry], own_sets: set[str], example: str) -> None:
+def _account_for(
+    path: str, dropped: list[_Entry], unused: list[_Entry], own_sets: set[str], example: str, has_matches: bool
+) -> None:
     missing = [f"line {entry.line}: {entry.id}" for entry in unused if entry.set in own_sets]
-    if missing and not dropped:
+    if missing and not has_matches:
         raise UserError(
             f"--exclude={path} names no image of this source, whose ids look like {example}. Give one such id a line, "
             f"or the findings.csv of an audit of this source. Not found:{listing(missing, most=5)}"
@@ -67,21 +80,16 @@ def _account_for(path: str, dropped: list[_Entry], unused: list[_Entry], own_set
         notice(f"{counted(len(missing), 'id')} of {path} named no image of this source:{listing(missing, most=5)}")
     if others := sorted({entry.set for entry in unused} - own_sets):
         notice(f"{path} also has rows for {', '.join(others)}. They apply only to a split of that name.")
-    if count := sum(entry.kind == "label" and entry.set not in ("", WHOLE_SOURCE, TRAIN) for entry in dropped):
-        notice(
-            f"{counted(count, 'image')} with a doubtful label left a held-out set. Unless you have looked at them, "
-            "hard examples may be among them, and the scores will flatter the model."
-        )
 
 
-def _sets_of(image: SourceImage, settings: BuildSettings) -> tuple[str, ...]:
+def _sets_of(image: Photo, settings: BuildSettings) -> tuple[str, ...]:
     """What the findings may call the image's set. An earlier build may have held it out."""
     split = image.split or settings.split
     may_be_held_out = settings.validation_split_size and split == settings.split
     return ("", WHOLE_SOURCE, split, *([VALIDATION] if may_be_held_out else []))
 
 
-def _names_of(image: SourceImage) -> set[str]:
+def _names_of(image: Photo) -> set[str]:
     """Its id, also as a table holds it, and the path of its file."""
     is_file = isinstance(image.origin, str | WithWhiteLevel)
     paths = [os.path.abspath(str(image.origin))] if is_file else []

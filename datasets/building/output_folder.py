@@ -12,7 +12,7 @@ from ...base.console import notice
 from ...base.errors import UserError
 from ...base.files import storage
 from ...base.files.locking import Lease, locked
-from ..records import schema, shard_index, tfrecord
+from ..records import identities, schema, shard_index, tfrecord
 from ..records.class_names import LABELS_FILE, write_class_names
 from ..records.patterns import BUILD_JOURNAL, SHARD_NAME
 from ..records.schema import BadRecord, features_of
@@ -99,8 +99,6 @@ def shards_to_replace(folder: str, splits: Collection[str], overwrite: bool) -> 
             f"{folder} already holds {shards[clashing[0]]}-* shards. "
             "Add --overwrite to replace them, or choose another --split or --output_directory."
         )
-    if clashing and (staying := sorted({f"{split}-*" for split in shards.values() if split not in splits})):
-        notice(f"{', '.join(staying)} will stay. If split off the same images, they now leak into training.")
     others = [name for name in storage.list_names(folder) if name not in shards and name.rpartition("-of-")[0]]
     if alike := [name for name in others if name.startswith(tuple(f"{split}-" for split in splits))]:
         notice(f"{alike[0]} stays, and a pattern with * would match it too. Name the shards as SPLIT@COUNT.")
@@ -120,6 +118,7 @@ def clear(folder: str) -> None:
 def _remove_shard(path: str) -> None:
     storage.remove(path)
     storage.remove(shard_index.path_beside(path))
+    storage.remove(identities.path_beside(path))
 
 
 def _is_our_shard(folder: str, name: str) -> bool:
@@ -168,7 +167,7 @@ def _move_in(folder: str) -> None:
         ) from None
     storage.make_folder(os.path.join(folder, shard_index.INDEX_FOLDER))
     for name in _staged_files(folder):
-        storage.rename(os.path.join(folder, _STAGING, name), os.path.join(folder, name))
+        storage.publish(os.path.join(folder, _STAGING, name), os.path.join(folder, name))
     for name in old.intersection(shards_in(folder)):
         _remove_shard(os.path.join(folder, name))
     storage.remove(journal)

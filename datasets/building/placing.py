@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from ...base.console import notice
 from ...base.errors import UsageError, UserError
 from ...settings.build import BuildSettings
-from ..sources.source import Source, SourceImage
-from ..sources.split_names import TEST, TRAIN, VALIDATION
+from ..photos.photo import Photo
+from ..photos.splits import TEST, TRAIN, VALIDATION
+from ..sources.source import Source
 
 
-def placed_in_splits(source: Source, settings: BuildSettings) -> tuple[list[SourceImage], float]:
+def placed_in_splits(source: Source, settings: BuildSettings) -> tuple[list[Photo], float]:
     """Each image with its split, and the share that is still to be held out of `settings.split`."""
     own = list(dict.fromkeys(image.split for image in source.images if image.split and image.class_name is not None))
     if len(own) > 1 and settings.split != TRAIN:
@@ -35,7 +36,7 @@ def placed_in_splits(source: Source, settings: BuildSettings) -> tuple[list[Sour
     return images, settings.validation_split_size
 
 
-def check_shared_classes(images: Sequence[SourceImage], built_before: Sequence[str]) -> None:
+def check_shared_classes(images: Sequence[Photo], built_before: Sequence[str]) -> None:
     """A flat folder of validation images looks like one new class. Test sets for retrieval rightly have new ones."""
     classes: dict[str, set[str]] = collections.defaultdict(set)
     for image in images:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from ...base.console import counted, notice, progress_bar
@@ -11,7 +12,9 @@ from ...base.files import storage
 from ...base.parallel import in_threads
 from ...settings.build import BuildSettings
 from ..images.headers import MAX_RECORD_BYTES, OVER_MAX_BYTES
-from ..records import schema, shard_index, tfrecord
+from ..images.reading import picture_of
+from ..photos.photo import identity_of
+from ..records import identities, schema, shard_index, tfrecord
 from ..records.patterns import shard_name
 from ..records.schema import Keys
 from ..records.shard_index import scan
@@ -27,27 +30,31 @@ def write_splits(
         each.source.other_classes or each.source.class_name == "" for images in splits.values() for each in images
     )
 
-    def record_of(image: ValidImage) -> bytes:
-        source = image.source
+    def record_of(image: ValidImage) -> tuple[bytes, tuple[int, int]]:
+        source, encoded = image.source, encode(image, settings.max_side)
         numbers = [labels[name] for name in source.classes]
         label = None if source.class_name is None else numbers if is_multi_label else numbers[0]
-        record = schema.serialize(encode(image, settings.max_side), os.fsencode(source.name), label, source.group)
+        record = schema.serialize(encoded, os.fsencode(source.name), label, source.group)
         if len(record) > MAX_RECORD_BYTES:
-            raise UserError(f"The record of {source.origin} would be {OVER_MAX_BYTES}. Shrink it with --max_side.")
-        return record
+            raise UserError(f"The record of {source.origin!s} would be {OVER_MAX_BYTES}. Shrink it with --max_side.")
+        is_same = image.keeps_bytes or (encoded.format == "PNG" and not settings.max_side)
+        own = source.identities[0]
+        return record, (own, own if is_same else identity_of(picture_of(encoded.content).rgb))
 
     shards: dict[str, Sequence[ValidImage]] = {}
     for split, images in splits.items():
         shards |= _cut(split, images, settings.num_shards)
     with progress_bar("Writing records", sum(map(len, shards.values())), unit=" images") as bar:
         for name, images in shards.items():
+            pairs = np.zeros((len(images), 2), np.uint64)
             with tf.io.TFRecordWriter(os.fsencode(os.path.join(folder, name))) as writer:
-                for record in in_threads(record_of, images):
+                for row, (record, pair) in enumerate(in_threads(record_of, images)):
                     writer.write(record)
+                    pairs[row] = pair
                     bar.update()
             storage.flush_to_disk(os.path.join(folder, name))
             if images[0].source.class_name is not None:
-                _write_index(os.path.join(folder, name))
+                _write_index(os.path.join(folder, name), pairs)
 
 
 def _cut(split: str, images: Sequence[ValidImage], num_shards: int) -> dict[str, Sequence[ValidImage]]:
@@ -60,10 +67,11 @@ def _cut(split: str, images: Sequence[ValidImage], num_shards: int) -> dict[str,
     }
 
 
-def _write_index(shard: str) -> None:
+def _write_index(shard: str, pairs: np.ndarray) -> None:
     """Reading the shard back also proves that it was written whole."""
     index = scan(tfrecord.plain_chunks(shard, tfrecord.PLAIN), Keys())
     if index.damage or index.bad_records:
         raise OSError(f"{shard} does not read back as it was written")
     stored = shard_index.StoredIndex(index, shard_index.file_stamp(shard), tfrecord.PLAIN)
     shard_index.save(stored, shard_index.path_beside(shard))
+    identities.save(identities.path_beside(shard), index.digest, identities.Identities(pairs))

@@ -8,19 +8,23 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing
-from ..sources.split_names import VALIDATION
+from ..photos.groups import inseparable
+from ..photos.learnt import NOTHING, Learnt
+from ..photos.splits import VALIDATION
 from .encoding import ValidImage
 
 Group = list[ValidImage]
 
 
-def split_and_shuffle(images: Sequence[ValidImage], divided: str, share: float, seed: int) -> dict[str, Group]:
+def split_and_shuffle(
+    images: Sequence[ValidImage], divided: str, share: float, seed: int, learnt: Learnt = NOTHING
+) -> dict[str, Group]:
     """The images of each split, after `share` of the split `divided` has been held out for validation."""
-    _note_copies([group for group in _grouped(images, lambda image: image.fingerprint) if len(group) > 1])
+    _note_copies([group for group in _grouped(images, lambda image: image.source.identities[0]) if len(group) > 1])
     _note_divided_groups(images)
     splits = {group[0].source.split: group for group in _grouped(images, lambda image: image.source.split)}
     if share and divided in splits:
-        splits[divided], splits[VALIDATION] = _hold_out(_shuffled(splits[divided], f"split/{seed}"), share)
+        splits[divided], splits[VALIDATION] = _hold_out(_shuffled(splits[divided], f"split/{seed}"), share, learnt)
     return {
         name: sorted(part, key=lambda each: each.source.name)
         if part[0].source.class_name is None
@@ -29,13 +33,23 @@ def split_and_shuffle(images: Sequence[ValidImage], divided: str, share: float, 
     }
 
 
-def _hold_out(images: Group, share: float) -> tuple[Group, Group]:
-    """The images to keep and those held out: of each class its share, but at least one and never all."""
+def _hold_out(images: Group, share: float, learnt: Learnt) -> tuple[Group, Group]:
+    """The images to keep and those held out: of each class its share, but at least one and never all.
+
+    A group with a photo that the starting weights or the teacher have learnt is always kept.
+    """
     sizes, exact = _classes(images), fractions.Fraction(str(share))  # In floats, 0.29 * 100 falls short of 29.
     wanted = {name: max(1, int(exact * size)) for name, size in sizes.items()}
     groups = _inseparable(images)
     is_plain = not any(image.source.group or image.source.other_classes for image in images)
-    chosen = (_until_enough if is_plain else _nearest_to_share)([_classes(group) for group in groups], sizes, wanted)
+    new = [n for n, group in enumerate(groups) if not any(learnt.has(image.source.identities) for image in group)]
+    choose = _until_enough if is_plain else _nearest_to_share
+    chosen = {new[number] for number in choose([_classes(groups[n]) for n in new], sizes, wanted)}
+    if not chosen and len(new) < len(groups):
+        raise UserError(
+            "Nothing can be held out for validation, because the run behind --init_from or --teacher has learnt these "
+            "photos. Add new photos to the source, or do without: add --validation_split=none."
+        )
     if not chosen:
         raise UserError(
             "Nothing can be held out for validation, because no class has two different images or groups of images. "
@@ -86,23 +100,8 @@ def _nearest_to_share(groups: Sequence[collections.Counter], sizes: collections.
 
 
 def _inseparable(images: Group) -> list[Group]:
-    """Images that a shared group or equal pixels connect, directly or through others."""
-    leaders = list(range(len(images)))
-
-    def leader_of(number: int) -> int:
-        while leaders[number] != number:
-            leaders[number] = leaders[leaders[number]]
-            number = leaders[number]
-        return number
-
-    firsts: dict[Hashable, int] = {}
-    for number, image in enumerate(images):
-        for key in filter(None, (image.fingerprint, image.source.group)):
-            leaders[leader_of(number)] = leader_of(firsts.setdefault(key, number))
-    groups = collections.defaultdict(list)
-    for number, image in enumerate(images):
-        groups[leader_of(number)].append(image)
-    return list(groups.values())
+    numbers = iter(inseparable([image.source for image in images]).tolist())
+    return _grouped(images, lambda _: next(numbers))
 
 
 def _classes(images: Group) -> collections.Counter[str]:
@@ -133,8 +132,8 @@ def _note_copies(groups: Sequence[Group]) -> None:
         notice(f"found copies of {counted(len(within), 'image')}; all are kept, and in one split:{lines(within)}")
     if leaks := list(filter(_spans_splits, groups)):
         notice(
-            f"the source has copies of {counted(len(leaks), 'image')} in different splits, which flatters the scores. "
-            f"`audit` finds near copies too, and --exclude drops them:{lines(leaks)}"
+            f"the source has copies of {counted(len(leaks), 'image')} in different splits. No score counts those "
+            f"that a model has learnt. `audit` finds near copies too, and --exclude drops them:{lines(leaks)}"
         )
     if conflicts := [group for group in groups if len({frozenset(image.source.classes) for image in group}) > 1]:
         notice(f"the copies of {counted(len(conflicts), 'image')} are in different classes:{lines(conflicts)}")

@@ -16,6 +16,7 @@ from ..images.opening import PILLOW_ERRORS, open_image
 from ..images.reading import turn_of
 from ..preprocessing.chain import Preprocessing, describe_failure
 from ..records.contents import numbered_frames
+from ..records.identities import identities_in
 from ..records.record_set import RecordSet
 from ..records.schema import BadRecord, Keys, features_of, group_in, image_of
 from ..records.tfrecord import Frame
@@ -24,7 +25,6 @@ from ..records.tfrecord import Frame
 class _Facts(NamedTuple):
     kind: str
     sides: tuple[int, int]
-    fingerprint: int
     group: int
     is_turned: bool
     is_transparent: bool
@@ -34,7 +34,7 @@ class _Facts(NamedTuple):
 class Inspection:
     bad_records: dict[int, str]
     sides: np.ndarray  # Width and height of each record's image; zero for a bad record.
-    fingerprints: np.ndarray  # Hashes of the pixels.
+    identities: np.ndarray  # Of each record's photo.
     groups: np.ndarray  # Hashes of the groups' names; zero for a record without one.
     kinds: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     turned: int = 0
@@ -46,7 +46,7 @@ class Inspection:
         return np.flatnonzero(self.sides[:, 0])
 
     def add(self, number: int, facts: _Facts) -> None:
-        self.sides[number], self.fingerprints[number], self.groups[number] = facts.sides, facts.fingerprint, facts.group
+        self.sides[number], self.groups[number] = facts.sides, facts.group
         self.kinds[facts.kind] += 1
         self.turned += facts.is_turned
         self.transparent += facts.is_transparent
@@ -57,8 +57,8 @@ Inspections = Mapping[str, Inspection]  # By the title of their set.
 
 def inspect(records: RecordSet, preprocessing: Preprocessing, advance: Callable[[], object]) -> Inspection:
     decode = _decoder(preprocessing)
-    fingerprints, groups = np.zeros((2, len(records)), np.uint64)
-    found = Inspection(dict(records.bad_records), np.zeros((len(records), 2), np.int32), fingerprints, groups)
+    identities, groups = identities_in(records).pairs[:, 0], np.zeros(len(records), np.uint64)
+    found = Inspection(dict(records.bad_records), np.zeros((len(records), 2), np.int32), identities, groups)
 
     def examine(item: tuple[int, Frame, Keys]) -> tuple[int, _Facts | str]:
         number, frame, keys = item
@@ -77,23 +77,21 @@ def _examine(frame: Frame, keys: Keys, decode: Callable[[tf.Tensor], tuple[tf.Te
     try:
         content = image_of(features := features_of(frame), keys)
         header = read_header(content)
-        pixels = decode(tf.constant(content))[0].numpy()
+        decode(tf.constant(content))
     except BadRecord as defect:
         return str(defect)
     except UnusableImage as defect:
         return f"holds {defect}"
     except tf.errors.OpError as error:
         return describe_failure(error)
-    digest = hashlib.sha256(b"%d" % header.width)
-    digest.update(pixels)
-    fingerprint, sides = int.from_bytes(digest.digest()[:8]), (header.width, header.height)
+    sides = header.width, header.height
     group = int.from_bytes(hashlib.sha256(name).digest()[:8]) if (name := group_in(features)) else 0
     try:
         image = open_image(content)
         kind = f"{header.format} {image.mode}"
-        return _Facts(kind, sides, fingerprint, group, turn_of(image) is not None, image.has_transparency_data)
+        return _Facts(kind, sides, group, turn_of(image) is not None, image.has_transparency_data)
     except PILLOW_ERRORS:  # TensorFlow has decoded it, so training can use it.
-        return _Facts(header.format, sides, fingerprint, group, False, False)
+        return _Facts(header.format, sides, group, False, False)
 
 
 def _decoder(preprocessing: Preprocessing) -> Callable[[tf.Tensor], tuple[tf.Tensor, ...]]:

@@ -14,31 +14,38 @@ _IMBALANCE = 10  # The largest class over the smallest.
 
 
 def warnings(data: RunData, inspections: Inspections) -> list[str]:
-    return [*_leaks(data, inspections), *_conflicts(data, inspections["training"]), *_gaps(data), *_imbalance(data)]
+    train = inspections["training"]
+    return [*_shared_groups(inspections), *_conflicts(data, train), *_gaps(data), *_imbalance(data)]
 
 
-def _leaks(data: RunData, inspections: Inspections) -> Iterator[str]:
-    """Held-out images whose pixels, or whose groups, are also in the training data."""
-    (_, train), *others = inspections.items()
-    fingerprints, firsts = np.unique(train.fingerprints[train.valid], return_index=True)
-    for title, found in others:
-        if len(shared := found.valid[np.isin(found.fingerprints[found.valid], fingerprints)]):
-            twins = train.valid[firsts[np.searchsorted(fingerprints, found.fingerprints[shared[:_SHOWN]])]]
+def leaks(data: RunData, inspections: Inspections) -> Iterator[str]:
+    """Held-out images whose pixels are also in the training data. An index may hold training photos."""
+    train = inspections["training"]
+    known = np.flatnonzero(train.identities)
+    identities, firsts = np.unique(train.identities[known], return_index=True)
+    for title, found in ((title, each) for title, each in inspections.items() if title not in ("training", "index")):
+        if len(shared := found.valid[np.isin(found.identities[found.valid], identities)]):
+            twins = known[firsts[np.searchsorted(identities, found.identities[shared[:_SHOWN]])]]
             pairs = zip(map(data.by_title[title].describe, shared), map(data.train.describe, twins), strict=False)
             yield (
                 f"Leak: training also has {len(shared):,} of the {counted(len(found.valid), 'image')} of {title} "
-                f"({len(shared) / len(found.valid):.0%}), which flatters its scores. `audit` lists all, near copies "
+                f"({len(shared) / len(found.valid):.0%}), which no score can count. `audit` lists all, near copies "
                 f"too, and `build --exclude` drops them:{listing([*map(' = '.join, pairs)], total=len(shared))}"
             )
-        if count := int(np.isin(found.groups[found.groups != 0], train.groups).sum()):
+
+
+def _shared_groups(inspections: Inspections) -> Iterator[str]:
+    (_, train), *others = inspections.items()
+    for title, found in others:
+        if title != "index" and (count := int(np.isin(found.groups[found.groups != 0], train.groups).sum())):
             yield f"Leak: training has other images of the groups of {counted(count, 'image')} of {title}."
 
 
 def _conflicts(data: RunData, train: Inspection) -> Iterator[str]:
-    numbers = train.valid[np.argsort(train.fingerprints[train.valid], kind="stable")]
-    fingerprints, labels = train.fingerprints[numbers], data.train.labels[numbers]
-    differs = np.flatnonzero((fingerprints[1:] == fingerprints[:-1]) & (labels[1:] != labels[:-1]).any(axis=1))
-    if len(places := differs[np.unique(fingerprints[differs], return_index=True)[1]]):
+    numbers = train.valid[np.argsort(train.identities[train.valid], kind="stable")]
+    identities, labels = train.identities[numbers], data.train.labels[numbers]
+    differs = np.flatnonzero((identities[1:] == identities[:-1]) & (labels[1:] != labels[:-1]).any(axis=1))
+    if len(places := differs[np.unique(identities[differs], return_index=True)[1]]):
         pairs = [" = ".join(map(data.train.describe, numbers[place : place + 2])) for place in places[:_SHOWN]]
         what = counted(len(places), "training image")
         yield f"Conflict: the copies of {what} have different labels:{listing(pairs, total=len(places))}"

@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from ...base.errors import UsageError
-from ...base.files import storage
+from ...base.files import outputs
 
 SAMPLES = 48
-_MARK = b"Drawn by evenstep"  # Tells our pictures, which may be replaced, from photos.
 _COLUMNS = 8
 _TILE, _CAPTION, _GAP = 160, 34, 6
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
@@ -23,7 +22,7 @@ _FONTS = ("Arial Unicode.ttf", "NotoSansCJK-Regular.ttc", "DejaVuSans.ttf", "Lib
 def check_path(path: str) -> None:
     if os.path.splitext(path)[1].lower() not in _FORMATS:
         raise UsageError(f"--output={path} must be the name of a .png or .jpg file.")
-    storage.check_output(path, "output", (_MARK,))
+    outputs.check(path, "output")
 
 
 def write_contact_sheet(path: str, images: Sequence[np.ndarray], captions: Sequence[str]) -> None:
@@ -42,10 +41,10 @@ def write_contact_sheet(path: str, images: Sequence[np.ndarray], captions: Seque
 
 
 def write_picture(path: str, picture: Image.Image) -> None:
-    (text := PngImagePlugin.PngInfo()).add_text("Software", _MARK)
+    (text := PngImagePlugin.PngInfo()).add_text("Software", outputs.MARK)
     image_format = _FORMATS[os.path.splitext(path)[1].lower()]
-    picture.save(content := io.BytesIO(), image_format, quality=85, comment=_MARK, pnginfo=text)
-    storage.write_output(path, content.getvalue(), "output", (_MARK,))
+    picture.save(content := io.BytesIO(), image_format, quality=85, comment=outputs.MARK, pnginfo=text)
+    outputs.write(path, content.getvalue(), "output")
 
 
 def _tile(image: np.ndarray) -> Image.Image:

@@ -1,5 +1,6 @@
 """Where an image's bytes lie if they are not simply a file: within an archive, or set aside in a temporary file."""
 
+import abc
 import array
 import dataclasses
 import os
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 
 from ...base.errors import UserError, reason
 
@@ -57,36 +59,36 @@ class Spool:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class SpooledImage:
+class StoredImage(abc.ABC):
     place: str  # For messages.
-    spool: Spool
-    shard: Contents
-    number: int
 
     def __str__(self) -> str:
         return self.place
+
+    @abc.abstractmethod
+    def read(self, most: int) -> bytes: ...
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class SpooledImage(StoredImage):
+    spool: Spool
+    shard: Contents
+    number: int
 
     def read(self, most: int) -> bytes:
         return self.spool.read(self.shard, self.number)[:most]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class ArchivedImage:
-    place: str  # For messages.
+class ArchivedImage(StoredImage):
     archive: str
     start: int
     size: int
-
-    def __str__(self) -> str:
-        return self.place
 
     def read(self, most: int) -> bytes:
         with open(self.archive, "rb") as file:
             file.seek(self.start)
             return file.read(min(self.size, most))
-
-
-StoredImage = SpooledImage | ArchivedImage
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -98,4 +100,5 @@ class WithWhiteLevel:
         return str(self.image)
 
 
-Origin = str | np.ndarray | StoredImage | WithWhiteLevel  # A string is a path, and an array holds pixels.
+# A path, a file's content, pixels in memory, or one of the above.
+Origin = str | bytes | Image.Image | np.ndarray | StoredImage | WithWhiteLevel

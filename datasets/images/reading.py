@@ -26,8 +26,6 @@ _TURNS = {
 }
 _NO_IMAGE = "not a JPEG, PNG, WebP, HEIC, BMP, GIF, TIFF, AVIF or PPM image"
 
-ImageInput = str | bytes | Image.Image | np.ndarray  # A path, a file's content, or an image in memory.
-
 
 class UnreadableImage(Exception):
     pass
@@ -43,7 +41,7 @@ class Picture:
     levels: Levels | None = None  # If it is stored with more than 8 bits.
 
 
-def read_picture(image: ImageInput | Origin, white_level: float = 0) -> Picture:
+def read_picture(image: Origin, white_level: float = 0) -> Picture:
     if isinstance(image, WithWhiteLevel):
         return picture_of(read_image_bytes(image), image.white_level)
     if isinstance(image, str | StoredImage | bytes):
@@ -61,7 +59,7 @@ def read_picture(image: ImageInput | Origin, white_level: float = 0) -> Picture:
     return Picture(rgb, b"", is_jpeg=False, is_as_stored=turn is None, levels=levels)
 
 
-def rgb_or_none(image: ImageInput | Origin, white_level: float = 0) -> Image.Image | None:
+def rgb_or_none(image: Origin, white_level: float = 0) -> Image.Image | None:
     """For a page, which shows a gap where an image cannot be read."""
     try:
         return read_picture(image, white_level).rgb

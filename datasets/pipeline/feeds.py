@@ -97,17 +97,14 @@ class Feed:
         decoded, is_valid = or_else(
             lambda given: (self._decode(*given), True),
             (record, number, seed),
-            lambda: ({"images": self._preprocessing.blank(), "labels": labels} | self._identify(record), False),
+            lambda: ({"images": self._preprocessing.blank(), "labels": labels}, False),
         )
         bad_record = tf.where(is_valid, -1, tf.concat([[tf.cast(number, tf.int32)], seed], axis=0))
         return extras | decoded | {"mask": extras.get("mask", True) & is_valid, "bad_records": bad_record}
 
     def _decode(self, record: tf.Tensor, number: tf.Tensor, seed: tf.Tensor) -> Batch:
         encoded, labels = self._reader.parse(record, number)
-        return {"images": self._preprocessing(encoded, seed), "labels": labels} | self._identify(encoded)
-
-    def _identify(self, encoded: tf.Tensor) -> Batch:
-        return {}
+        return {"images": self._preprocessing(encoded, seed), "labels": labels}
 
     def _first_bad_record(self, examples: Iterable[tuple[int, int]]) -> str | None:
         """tf.data's errors do not say which record they concern, so try the suspects one by one."""

@@ -6,25 +6,24 @@ import tensorflow as tf
 from ..preprocessing.chain import Preprocessing
 from ..records.record_set import RecordSet
 from .feeds import Batch, Feed, as_written
-from .order import fixed_subset
 from .pieces import Pieces
 
 _VALIDATION_WINDOW = 256
 
 
 class ValidationFeed(Feed):
-    """Each labelled example once, padded to whole batches; `mask` is false for the padding."""
+    """Each of these records once, padded to whole batches; `mask` is false for the padding."""
 
     def __init__(
         self,
         records: RecordSet,
         preprocessing: Preprocessing,
-        at_most: int,
+        numbers: np.ndarray,
         batch_size: int,
         masks_bad_records: bool = False,
     ) -> None:
         super().__init__(records, preprocessing, 0, masks_bad_records, Pieces.for_validation(_VALIDATION_WINDOW))
-        self._numbers = tf.constant(np.intersect1d(fixed_subset(len(records), at_most), records.labelled()), tf.int64)
+        self._numbers = tf.constant(numbers, tf.int64)
         self._batch_size = batch_size
         self.examples = len(self._numbers)
         self.steps = -(-self.examples // batch_size)
@@ -46,7 +45,3 @@ class ValidationFeed(Feed):
 
     def _extras(self, position: tf.Tensor) -> Batch:
         return {"mask": position < self.examples}
-
-    def _identify(self, encoded: tf.Tensor) -> Batch:
-        """So that retrieval knows an image that is both a query and in the index."""
-        return {"fingerprints": tf.bitcast(tf.reshape(tf.fingerprint(encoded[tf.newaxis]), [2, 4]), tf.int32)}

@@ -1,21 +1,44 @@
-"""Reads records in Python, for the commands that report on single images."""
+"""Reads records in Python, for the commands that work on single photos."""
 
+import contextlib
+import dataclasses
 import itertools
 import os
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+from ...base.errors import reason
 from ...base.files import storage
+from ...base.parallel import in_threads
+from ..images.origins import StoredImage
+from ..photos.photo import Photo
 from . import tfrecord
 from .record_set import RecordSet
-from .schema import BadRecord, Keys, features_of, group_in, image_of, name_in
+from .schema import BadRecord, Features, Keys, features_of, group_in, image_of, name_in
 from .tfrecord import BrokenShard, Frame, frames
 
+_DEFECTS = (BadRecord, BrokenShard, StopIteration, *storage.FILE_ERRORS)
 
-class Stored(NamedTuple):
-    id: str  # If the record has none, its shard and position.
-    group: bytes
-    image: bytes
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class RecordImage(StoredImage):
+    records: RecordSet
+    number: int
+
+    def __str__(self) -> str:
+        return self.records.describe(self.number)
+
+    def read(self, most: int) -> bytes:
+        try:
+            return image_of(self.features(), self.records.locate(self.number)[0].keys)
+        except _DEFECTS as defect:
+            raise ValueError(f"the record {reason(defect)}") from None
+
+    def features(self) -> Features:
+        records = self.records
+        with storage.open_file(records.locate(self.number)[0].plain_path) as file:
+            file.seek(int(records.offsets[self.number]))
+            return features_of(next(frames(iter([file.read(int(records.sizes[self.number]))]))))
 
 
 def numbered_frames(records: RecordSet, damage: list[str]) -> Iterator[tuple[int, Frame, Keys]]:
@@ -35,18 +58,16 @@ def numbered_frames(records: RecordSet, damage: list[str]) -> Iterator[tuple[int
             damage.append(f"{part.plain_path} {problem} at record {part.positions[read]}. Copy or build it again.")
 
 
-def stored_in(records: RecordSet, number: int, frame: Frame | None = None) -> Stored:
-    """Reads the record, unless it is given. One that cannot be used has no image."""
-    part, position = records.locate(number)
-    place = f"{os.path.basename(part.path)}:{position}"
-    try:
-        features = features_of(frame or _frame_at(records, number))
-        return Stored(name_in(features) or place, group_in(features), image_of(features, part.keys))
-    except (BadRecord, BrokenShard, StopIteration, *storage.FILE_ERRORS):
-        return Stored(place, b"", b"")
+def photos_in(records: RecordSet, numbers: Sequence[int], split: str = "") -> list[Photo]:
+    """Reads these records for their ids and groups. One without an id is named by its shard and position."""
 
+    def photo_at(number: int) -> Photo:
+        part, position = records.locate(number)
+        origin, features = RecordImage("", records, number), dict[str, Any]()
+        with contextlib.suppress(*_DEFECTS):  # Reading its image will say what is wrong.
+            features = dict(origin.features())
+        name = name_in(features) or f"{os.path.basename(part.path)}:{position}"
+        first, *others = records.class_names_of(number) or [""]
+        return Photo(name, first, origin, 0, split, os.fsdecode(group_in(features)), tuple(others))
 
-def _frame_at(records: RecordSet, number: int) -> Frame:
-    with storage.open_file(records.locate(number)[0].plain_path) as file:
-        file.seek(int(records.offsets[number]))
-        return next(frames(iter([file.read(int(records.sizes[number]))])))
+    return list(in_threads(photo_at, numbers, 1 if all(records.reads_locally) else storage.LOOKUP_THREADS))

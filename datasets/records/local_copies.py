@@ -39,8 +39,7 @@ class CopyWriter:
             for name in storage.list_names(folder):
                 if name.startswith(_COPY):
                     storage.remove(os.path.join(folder, name))
-            storage.flush_to_disk(self.partial)
-            os.replace(self.partial, path_for(self._shard, digest))
+            storage.publish(self.partial, path_for(self._shard, digest))
 
 
 @contextlib.contextmanager

@@ -39,6 +39,7 @@ class RecordSet:
         self.bad_records: dict[int, str] = {}  # By record number.
         # Whether each row lists all that its image shows, so that an empty one means "none of the classes".
         self.has_label_sets = False
+        self.class_names: Sequence[str] = ()  # Of the numbers in `labels`, as far as they have names.
         for (part, index, stretch), start in zip(ranked, self.part_starts.tolist(), strict=False):
             rows, labels = slice(start, start + len(part.positions)), index.labels[stretch]
             self.offsets[rows], self.sizes[rows] = index.offsets[stretch], index.lengths[stretch] + FRAMING_BYTES
@@ -90,6 +91,10 @@ class RecordSet:
         if self.has_label_sets:
             return np.delete(np.arange(len(self)), list(self.bad_records))
         return np.flatnonzero(self.labels[:, 0] != NO_LABEL)
+
+    def class_names_of(self, number: int) -> list[str]:
+        names = self.class_names
+        return [names[n] if 0 <= n < len(names) else str(n) for n in self.labels[number].tolist() if n != NO_LABEL]
 
     def key_of(self, number: int) -> str:
         """Identifies a record by content, wherever its shard is moved."""

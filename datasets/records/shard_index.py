@@ -4,19 +4,16 @@ import array
 import contextlib
 import dataclasses
 import hashlib
-import io
 import itertools
 import json
 import os
-import threading
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ...base.files import storage
+from ...base.files.arrays import DAMAGE, read_arrays, write_arrays
 from ..images.headers import UnusableImage, read_header
 from .class_names import INDEX_FOLDER
 from .foreign import refuse_unusable_schema
@@ -28,7 +25,6 @@ _KEY_SAMPLES = 16
 _HOPELESS_RECORDS = 1000
 FORMAT_VERSION = 1
 _RULES_VERSION = 2  # Raised when records that counted as bad become usable, or get another message.
-_PARSING = threading.Lock()  # NumPy parses headers with `ast`, which can fail on several threads in Python 3.11.
 Stamp = tuple[int, ...]
 
 
@@ -151,41 +147,25 @@ def save(stored: StoredIndex, path: str) -> None:
     facts["flaws"] = facts.pop("bad_records")  # The stored key in format 1.
     arrays = {name: facts.pop(name) for name in ("lengths", "labels")}
     text = json.dumps(facts | {"stamp": stored.stamp, "container": stored.container, "rules": _RULES_VERSION})
-    content = io.BytesIO()
-    np.savez_compressed(content, format_version=FORMAT_VERSION, facts=np.bytes_(text), **arrays)
-    storage.make_folder(os.path.dirname(path))
-    storage.write_atomically(path, content.getvalue())
+    write_arrays(path, FORMAT_VERSION, compresses=True, facts=np.bytes_(text), **arrays)
 
 
 def load(path: str) -> StoredIndex | None:
     """An index can be made again, so one that is damaged or of another version counts as absent."""
     try:
-        content = io.BytesIO(storage.read_bytes(path))
-        with _PARSING, np.load(content, allow_pickle=False) as stored:
-            if stored["format_version"] != FORMAT_VERSION:
-                return None
-            facts = json.loads(stored["facts"].item())
-            if (facts["flaws"] or facts["damage"]) and facts.get("rules") != _RULES_VERSION:
-                return None
-            index = ShardIndex(
-                keys=Keys(*facts["keys"]),
-                lengths=stored["lengths"],
-                labels=stored["labels"],
-                bad_records={int(position): defect for position, defect in facts["flaws"].items()},
-                damage=facts["damage"],
-                digest=facts["digest"],
-                end_checksums=tuple(facts["end_checksums"]),
-            )
-            return StoredIndex(index, tuple(facts["stamp"]), facts["container"])
-    except (
-        *storage.FILE_ERRORS,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
+        stored = read_arrays(path, FORMAT_VERSION)
+        facts = json.loads(stored["facts"].item())
+        if (facts["flaws"] or facts["damage"]) and facts.get("rules") != _RULES_VERSION:
+            return None
+        index = ShardIndex(
+            keys=Keys(*facts["keys"]),
+            lengths=stored["lengths"],
+            labels=stored["labels"],
+            bad_records={int(position): defect for position, defect in facts["flaws"].items()},
+            damage=facts["damage"],
+            digest=facts["digest"],
+            end_checksums=tuple(facts["end_checksums"]),
+        )
+        return StoredIndex(index, tuple(facts["stamp"]), facts["container"])
+    except (*storage.FILE_ERRORS, *DAMAGE):
         return None

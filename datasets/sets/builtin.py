@@ -34,15 +34,15 @@ def builtin_pattern(ref: DataRef) -> str:
             f"--{ref.flag}: {dataset} has the splits train and validation, and no slices such as {ref.split}."
         )
     cache = storage.cache_folder("builtin")
-    folder, partial = os.path.join(cache, name), os.path.join(cache, f"{name}.partial")
+    folder = os.path.join(cache, name)
     with storage.failing_as(f"Cannot keep {dataset} in {cache}", "Set EVENSTEP_CACHE_DIR to a writable folder."):
         if not storage.exists(folder):
             storage.make_folder(cache)
             with locked(cache, wait=True):
                 if not storage.exists(folder):  # Another process may have built it meanwhile.
-                    storage.remove(partial)
-                    builders[name](partial)
-                    storage.rename(partial, folder)
+                    storage.discard_temporaries(cache)
+                    with storage.publishing(folder) as staged:
+                        builders[name](staged)
     return os.path.join(folder, f"{ref.split}-*")
 
 

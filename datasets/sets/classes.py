@@ -1,7 +1,6 @@
 """The classes of a run: how many there are, one numbering for all sets, and labels that are out of range."""
 
-import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -32,8 +31,12 @@ class Classes:
         else:
             assert train is not None
             self.count, self.origin = _infer_count(train), "the training data"
+        self.others = names[self.count :]  # Those that only a test split has.
         # Classes without a name go by their number.
         self.names = [*names, *map(str, range(len(names), self.count))][: self.count]
+
+    def keep_first(self, count: int) -> None:
+        self.count, self.names, self.others = count, self.names[:count], self.names[count:]
 
     def outside(self, records: RecordSet) -> np.ndarray:
         """The numbers of the records that have a label out of range."""
@@ -110,24 +113,29 @@ def joined_names(lists: Iterable[ClassNames]) -> ClassNames:
 
 
 def renumber_by_name(records: RecordSet, stored: Mapping[str, ClassNames], classes: ClassNames) -> None:
-    """Changes the labels from the numbering of each shard to that of `classes`. An unknown name is an error."""
-    by_origin = {each.origin: each for each in stored.values()}
-    numbers = {origin: _numbers_among(each, classes) for origin, each in by_origin.items()}
-    unknown: dict[str, set[str]] = collections.defaultdict(set)
-    for part, labels in records.label_views():
-        if (own := stored.get(part.path)) and numbers[own.origin] != list(range(len(own.names))):
-            is_named = (labels >= 0) & (labels < len(own.names))
-            renumbered = np.array(numbers[own.origin])[labels[is_named]]
-            lost = {*labels[is_named][renumbered == UNKNOWN].tolist(), *labels[labels >= len(own.names)].tolist()}
-            unknown[own.origin].update(own.names[n] if n < len(own.names) else f"(label {n})" for n in lost)
-            labels[is_named] = renumbered
-    for origin, names in unknown.items():
-        if names:
-            lines = [f"'{name}'.{suggestion(name, classes.names)}" for name in sorted(names)[:10]]
-            raise UserError(
-                f"These classes of {origin} are not classes of {classes.origin}. Spell them as it does, or leave "
-                f"their images out:{listing(lines, total=len(names))}"
-            )
+    """Changes the labels from the numbering of each shard to that of `classes`."""
+    records.class_names, origins = classes.names, {path: each.origin for path, each in stored.items()}
+    for own in {each.origin: each for each in stored.values()}.values():
+        renumber(
+            [labels for part, labels in records.label_views() if origins.get(part.path) == own.origin], own, classes
+        )
+
+
+def renumber(arrays: Sequence[np.ndarray], own: ClassNames, classes: ClassNames) -> None:
+    """Changes labels in place from the numbering of `own` to that of `classes`. An unknown name is an error."""
+    numbers, unknown = _numbers_among(own, classes), set[str]()
+    for labels in arrays if numbers != list(range(len(own.names))) else ():
+        is_named = (labels >= 0) & (labels < len(own.names))
+        renumbered = np.array(numbers)[labels[is_named]]
+        lost = {*labels[is_named][renumbered == UNKNOWN].tolist(), *labels[labels >= len(own.names)].tolist()}
+        unknown.update(own.names[n] if n < len(own.names) else f"(label {n})" for n in lost)
+        labels[is_named] = renumbered
+    if unknown:
+        lines = [f"'{name}'.{suggestion(name, classes.names)}" for name in sorted(unknown)[:10]]
+        raise UserError(
+            f"These classes of {own.origin} are not classes of {classes.origin}. Spell them as it does, or leave "
+            f"their images out:{listing(lines, total=len(unknown))}"
+        )
 
 
 def _numbers_among(own: ClassNames, classes: ClassNames) -> list[int]:

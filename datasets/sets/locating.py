@@ -1,30 +1,19 @@
 """Finds the files of every set that a run names, and says at once which cannot be found."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Sequence
 
 from ...base.errors import UserError, raise_together
-from ...settings.data_refs import DataRef, retrieval_refs
+from ...settings.data_refs import DataRef, retrieval_refs, source_folder
 from ...settings.train import TrainFlags
-from ..records.class_names import ClassNames, class_names_beside
+from ..building.output_folder import shards_in
+from ..photos.splits import QUERY, SEARCHED
+from ..records.class_names import class_names_beside
 from ..records.patterns import expand
 from ..records.schema import Keys
 from .builtin import builtin_pattern
-
-
-class Stretch(NamedTuple):
-    path: str
-    positions: slice = slice(None)
-    records_in_shard: int | None = None  # If the data set's metadata tells.
-
-
-@dataclasses.dataclass(frozen=True)
-class LocatedSet:
-    stretches: Sequence[Stretch]
-    keys: Keys
-    label_offset: int
-    class_names: Mapping[str, ClassNames]  # By the path of each shard that has some.
+from .located import LocatedSet, Stretch
 
 
 def locate_all(refs: Sequence[DataRef], settings: TrainFlags) -> dict[DataRef, LocatedSet]:
@@ -41,6 +30,16 @@ def locate_all(refs: Sequence[DataRef], settings: TrainFlags) -> dict[DataRef, L
             problems.append(str(error))
     raise_together(problems, "Some of the data cannot be found")
     return located
+
+
+def with_source_queries(flags: TrainFlags) -> TrainFlags:
+    """A source's own query split searches in its gallery, or in its training split, unless flags name other sets."""
+    folder = source_folder(flags)
+    present = set(shards_in(folder).values()) if flags.source and not flags.query_file_pattern else set()
+    if QUERY not in present:
+        return flags
+    query, index = (os.path.join(folder, f"{each}-*") for each in (QUERY, next(x for x in SEARCHED if x in present)))
+    return dataclasses.replace(flags, query_file_pattern=(query,), index_file_pattern=(index,))
 
 
 def _locate(ref: DataRef, settings: TrainFlags, asked: Keys, label_offset: int) -> LocatedSet | None:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -12,13 +13,15 @@ from ...base.errors import UserError, listing, raise_together
 from ...base.files import storage
 from ...settings.data_refs import DataRef, all_refs, retrieval_refs, scored_refs, training_ref, validation_refs
 from ...settings.train import TrainFlags
+from ..building import output_folder
 from ..records.class_names import ClassNames
 from ..records.foreign import NEEDS_BUILD, build_command
 from ..records.indexer import Indexer, Shard
 from ..records.record_set import RecordSet
 from ..records.shard_index import NO_LABEL
 from .classes import Classes, joined_names, renumber_by_name
-from .locating import LocatedSet, locate_all
+from .located import LocatedSet
+from .locating import locate_all
 
 _Sets = dict[str, RecordSet]
 _MOST_LISTED = 20
@@ -90,8 +93,6 @@ class RunData(OpenedData):
     def require_valid(self, max_bad_records: int) -> None:
         super().require_valid(max_bad_records)
         self.classes.note_oddities(self.train)
-        if "" in self.validations and (shared := _shared_shard(self.train, self.validations[""])):
-            notice(f"records of {shared} are both training and validation data, so scores will flatter the model.")
 
 
 def open_run_data(settings: TrainFlags, indexer: Indexer) -> RunData:
@@ -99,8 +100,10 @@ def open_run_data(settings: TrainFlags, indexer: Indexer) -> RunData:
     located, opened, damage = _open_all(all_refs(settings), settings, indexer)
     train = opened[training_ref(settings)]
     names = _training_names(located, training_ref(settings))
-    classes = Classes(settings, train, *names)
     _renumber(located, opened, names)
+    classes = Classes(settings, train, *names)
+    if not settings.num_classes and names.names:
+        classes.keep_first(_count_without_test_classes(train, [opened[ref] for ref in located], classes.count))
     return RunData(*_grouped(opened, settings), classes, damage, train)
 
 
@@ -192,6 +195,15 @@ def _training_names(located: Mapping[DataRef, LocatedSet], train: DataRef) -> Cl
     return names if train.is_tfds else max([names, *longer], key=lambda each: len(each.names))
 
 
+def _count_without_test_classes(train: RecordSet, sets: list[RecordSet], count: int) -> int:
+    """The last classes of a labels.txt get no row in the head if only the other splits in its folder have them."""
+    used, folder = max(int(each.labels.max()) for each in sets) + 1, os.path.dirname(train.parts[0].path)
+    if not 0 < used < count:
+        return count
+    in_folder = output_folder.labels_in(folder, output_folder.shards_in(folder))
+    return used if in_folder and in_folder >= set(range(used, count)) else count
+
+
 def _renumber(located: Mapping[DataRef, LocatedSet], opened: Mapping[DataRef, RecordSet], classes: ClassNames) -> None:
     for ref, each in located.items() if classes.names else ():
         renumber_by_name(opened[ref], each.class_names, classes)
@@ -203,13 +215,3 @@ def _list_bad_records(sets: list[RecordSet]) -> str:
         f"{records.describe(number)} {records.bad_records[number]}" for records, number in bad_records[:_MOST_LISTED]
     ]
     return listing(lines, total=len(bad_records))
-
-
-def _shared_shard(first: RecordSet, second: RecordSet) -> str | None:
-    by_path = collections.defaultdict(list)
-    for part in first.parts:
-        by_path[part.path].append(part.positions)
-    for part in second.parts:
-        if any(max(one.start, part.positions.start) < min(one.stop, part.positions.stop) for one in by_path[part.path]):
-            return part.path
-    return None

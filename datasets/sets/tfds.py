@@ -17,7 +17,7 @@ from ...settings.data_refs import DataRef
 from ...settings.train import TrainFlags
 from ..records.class_names import ClassNames
 from ..records.schema import Keys
-from .locating import LocatedSet, Stretch
+from .located import LocatedSet, Stretch
 
 _READABLE_FORMATS = ("tfrecord", "array_record")
 

@@ -11,7 +11,8 @@ from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...base.files.text import normalized
 from ..images.reading import has_image_header
-from .source import SourceImage, loose_spelling
+from ..photos.photo import Photo
+from .source import loose_spelling
 
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
 # Python's built-in MIME table, with additions. The machine's own table would make builds differ between machines.
@@ -27,14 +28,14 @@ _OTHER_SUFFIXES = {
 _OTHER_NAMES = re.compile(r"readme|licen[cs]e|.*-\d{5,}-of-\d{5,}|.*zone\.identifier(.\$data)?|.*[:\uf03a]com\..*")
 
 
-def read_class_folders(root: str) -> list[SourceImage]:
+def read_class_folders(root: str) -> list[Photo]:
     entries = visible(Path(root))
     folders = [entry for entry in entries if entry.is_dir()]
     walk = _Walk(Path(root), folders)
     files = {folder: list(walk.images_below(folder)) for folder in folders}
     loose = list(walk.images_among(entry for entry in entries if entry not in files))
     images = [
-        SourceImage(path.relative_to(root).as_posix(), _class_name(folder), str(path))
+        Photo(path.relative_to(root).as_posix(), _class_name(folder), str(path))
         for folder, paths in files.items()
         for path in paths
     ]
@@ -109,7 +110,7 @@ def visible(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: (normalized(path.name), path.name))
 
 
-def _misplaced(images: Sequence[SourceImage], root: str) -> list[Path]:
+def _misplaced(images: Sequence[Photo], root: str) -> list[Path]:
     folders = [folder.split("/") for folder in sorted({os.path.dirname(image.name) for image in images})]
     spelled = [[loose_spelling(normalized(part)) for part in parts] for parts in folders]
     classes = {names[0] for names in spelled}

@@ -11,12 +11,13 @@ from ...base.errors import UserError, listing
 from ...base.files.tables import Row, note_rows
 from ...settings.build import BuildSettings
 from ..images.origins import Spool
+from ..photos.photo import Photo
+from ..photos.splits import TRAIN, held_out_first
 from .columns import Choice, choose_columns, describe
 from .image_paths import no_image_exists
 from .labelling import SPACE, RowReader, parts_of
 from .listing import Entry, Listing
-from .source import Source, SourceImage, in_class_order, is_number, note_similar
-from .split_names import TRAIN, held_out_first
+from .source import Source, in_class_order, is_number, note_similar
 
 _WHOLE_FLOAT = re.compile(r"(\d+)[.,]00?")  # Not three zeros: 1,000 may mean a thousand.
 _LIKELY_SEPARATORS = (",", ";", "|", SPACE)
@@ -27,12 +28,12 @@ class Collector:
     def __init__(self, settings: BuildSettings) -> None:
         self.settings, self.spool = settings, Spool()
         self.first_choice: Choice | None = None
-        self._images: dict[str, SourceImage] = {}
+        self._images: dict[str, Photo] = {}
         self._declared: dict[str, None] = {}
         self._keeps_order = False
         self._descriptions: set[str] = set()
 
-    def add_images(self, images: Iterable[SourceImage]) -> None:
+    def add_images(self, images: Iterable[Photo]) -> None:
         self._images |= {image.name: image for image in images}
 
     def add_listing(self, file: Listing, split: str = "", prefix: str = "") -> None:
@@ -70,8 +71,8 @@ class Collector:
         _note_multi_label(images)
         return Source(images, [*self._declared | dict.fromkeys(names)] if self._keeps_order else names)
 
-    def _images_in(self, file: Listing, reader: RowReader, split: str, prefix: str) -> list[SourceImage]:
-        images: dict[str, SourceImage] = {}
+    def _images_in(self, file: Listing, reader: RowReader, split: str, prefix: str) -> list[Photo]:
+        images: dict[str, Photo] = {}
         problems: list[tuple[int, str]] = []
         repeats = []
         for entry in file.entries:
@@ -100,11 +101,11 @@ class Collector:
         return kept
 
 
-def _image_of(entry: Entry, reader: RowReader, split: str, prefix: str) -> SourceImage:
+def _image_of(entry: Entry, reader: RowReader, split: str, prefix: str) -> Photo:
     if entry.fault:
         raise ValueError(entry.fault)
     labels = reader.labels(entry.cells)
-    return SourceImage(
+    return Photo(
         os.path.normpath(os.path.join(prefix, entry.name)) if prefix else entry.name,
         None if labels is None else labels[0] if labels else "",
         entry.origin,
@@ -115,7 +116,7 @@ def _image_of(entry: Entry, reader: RowReader, split: str, prefix: str) -> Sourc
     )
 
 
-def _merged(first: SourceImage, again: SourceImage, unit: str, takes_several: bool) -> SourceImage:
+def _merged(first: Photo, again: Photo, unit: str, takes_several: bool) -> Photo:
     """Of two rows for one image. `first` itself if the second adds nothing."""
     for what, one, other in (("split", again.split, first.split), ("group", again.group, first.group)):
         if one != other:
@@ -131,7 +132,7 @@ def _merged(first: SourceImage, again: SourceImage, unit: str, takes_several: bo
     return dataclasses.replace(first, class_name=name, other_classes=tuple(others))
 
 
-def _with_plain_numbers(images: list[SourceImage]) -> list[SourceImage]:
+def _with_plain_numbers(images: list[Photo]) -> list[Photo]:
     """A column of whole numbers often comes back from pandas or a spreadsheet as 1.0, 2.0."""
     labels = {label for image in images for label in image.classes}
     plain = {label: match[1] for label in labels if (match := _WHOLE_FLOAT.fullmatch(label))}
@@ -144,7 +145,7 @@ def _with_plain_numbers(images: list[SourceImage]) -> list[SourceImage]:
     ]
 
 
-def _check_for_ids(file: Listing, choice: Choice, images: Sequence[SourceImage]) -> None:
+def _check_for_ids(file: Listing, choice: Choice, images: Sequence[Photo]) -> None:
     """A list of numbered paths has two columns too."""
     if len(choice.labels) > 1 or not len({image.classes for image in images}) == len(images) > 5:
         return
@@ -161,7 +162,7 @@ def _check_for_ids(file: Listing, choice: Choice, images: Sequence[SourceImage])
         notice(f"{problem} If those are ids, use --label_column.")
 
 
-def _note_several_labels(images: Sequence[SourceImage], settings: BuildSettings) -> None:
+def _note_several_labels(images: Sequence[Photo], settings: BuildSettings) -> None:
     """Labels are likely combinations if they have fewer parts than there are labels, or parts that are labels too."""
     labels = {label for image in images for label in image.classes}
     for separator in () if settings.label_separator else _LIKELY_SEPARATORS:
@@ -176,7 +177,7 @@ def _note_several_labels(images: Sequence[SourceImage], settings: BuildSettings)
             return
 
 
-def _note_multi_label(images: Sequence[SourceImage]) -> None:
+def _note_multi_label(images: Sequence[Photo]) -> None:
     several = [image.name for image in images if image.other_classes]
     none = [image.name for image in images if not image.classes]
     facts = [

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from ...base.errors import UserError, listing
 from ...base.files.tables import plain_name
 from ...settings.build import BuildSettings
+from ..photos.splits import TEST, TRAIN, split_called
 from .listing import Column, Listing, NoLabels
 from .source import is_number
-from .split_names import TEST, TRAIN, split_called
 
 NO_SPLITS = "none"
 LABEL_HEADING = re.compile(r"(image|img)?(label|class|category|target|species|landmark|tag)(e?s|name|id|index|idx)?")

@@ -12,13 +12,13 @@ from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...settings.build import BuildSettings, TableFlags
 from ...settings.options import options_of
+from ..photos.splits import TRAIN, split_called, split_within, splits_of_files
 from .class_folders import has_images, is_sidecar, read_class_folders, visible
 from .collector import Collector
 from .columns import NO_SPLITS
 from .formats import read_listing
 from .image_paths import IMAGE_NAME, IMAGES_FOLDER
 from .listing import NoLabels
-from .split_names import TRAIN, split_called, split_within, splits_of_files
 from .webdataset import read_unpacked
 
 _TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)|metadata\.parquet", re.IGNORECASE)

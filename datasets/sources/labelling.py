@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ...base.files.text import normalized
 from ...settings.build import BuildSettings
+from ..photos.splits import split_called
 from .columns import TRUTHS, Choice
 from .listing import Cell
-from .split_names import split_called
 
 # What spreadsheets, R, pandas and SQL write for a missing value. "none" and "null" can be real classes.
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "\\N")

@@ -9,7 +9,8 @@ from ...base.errors import UserError, listing
 from ...base.files.paths import matching
 from ...base.files.tables import NAME_THE_ENCODING, SEPARATORS, Row, Table, note_rows, plain_name
 from ...settings.build import BuildSettings
-from .source import Source, SourceImage, in_class_order, is_number
+from ..photos.photo import Photo
+from .source import Source, in_class_order, is_number
 
 _LARGEST_LANDMARK_ID = 1_000_000
 
@@ -19,12 +20,12 @@ def read_landmarks(settings: BuildSettings) -> Source:
     is_clean = bool(settings.train_clean_csv_path)
     table = Table(settings.train_clean_csv_path or settings.train_csv_path, settings.csv_encoding, NAME_THE_ENCODING)
     paths = _images_by_id(settings.train_directory, "train_directory")
-    images: dict[str, SourceImage] = {}
+    images: dict[str, Photo] = {}
     landmarks, repeats, absent, first_absent = set(), [], 0, []
     for line, image_id, landmark in _labelled_ids(table, is_clean):
         landmarks.add(landmark)
         if path := paths.pop(image_id, None):
-            images[image_id] = SourceImage(image_id, landmark, path, line)
+            images[image_id] = Photo(image_id, landmark, path, line)
         elif image_id in images:
             repeats.append(Row(line, [image_id, landmark]))
         elif (absent := absent + 1) <= 5:  # A partial download lacks millions.
@@ -80,9 +81,9 @@ def _find_header(table: Table, wanted: list[str]) -> tuple[str, Row, list[int]]:
     )
 
 
-def _test_images(settings: BuildSettings) -> list[SourceImage]:
+def _test_images(settings: BuildSettings) -> list[Photo]:
     paths = _images_by_id(settings.test_directory, "test_directory") if settings.test_directory else {}
-    return [SourceImage(image_id, None, path) for image_id, path in paths.items()]
+    return [Photo(image_id, None, path) for image_id, path in paths.items()]
 
 
 def _images_by_id(pattern: str, flag: str) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """Reads whatever --source names. It needs TensorFlow only for records, so other faults are reported at once."""
 
 import collections
+import contextlib
 import dataclasses
+import io
 import os
 import re
 from pathlib import Path
@@ -9,14 +11,16 @@ from pathlib import Path
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...base.files.paths import matching
-from ...settings.build import BuildSettings
+from ...settings.build import BuildSettings, SourceFlags
+from ..photos.photo import Photo
+from ..photos.splits import TRAIN, VALIDATION
 from .collector import Collector
 from .columns import NO_SPLITS
 from .folders import read_files, read_folder, table_flags
 from .formats import IDX, TEXT, format_of, read_listing
 from .idx import read_idx
 from .landmarks import read_landmarks
-from .source import Source, SourceImage, with_white_level
+from .source import Source, with_white_level
 
 _AUGMENTED_COPY = re.compile(r"(?:.*/)?([^/]+)\.rf\.[0-9A-Za-z]+\.\w+")  # As Roboflow names the variants of a photo.
 _NOTES = (".txt", ".json", ".md")  # A pattern such as data/* matches labels.txt too.
@@ -29,7 +33,14 @@ def read_source(settings: BuildSettings) -> Source:
         raise UserError(
             f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
         ) from None
-    return with_white_level(source, settings.white_level)
+    return with_white_level(_with_learnable_classes_first(source), settings.white_level)
+
+
+def refuse_bad_table(flags: SourceFlags) -> None:
+    """For the commands that load TensorFlow and a model before they read their source. Its notices come then."""
+    with contextlib.suppress(OSError), contextlib.redirect_stderr(io.StringIO()):
+        if os.path.isfile(flags.source) and format_of(flags.source) == TEXT:
+            read_source(BuildSettings.sharing(flags, output_directory=os.devnull))
 
 
 def _read_path(settings: BuildSettings) -> Source:
@@ -54,6 +65,15 @@ def _read_path(settings: BuildSettings) -> Source:
     return dataclasses.replace(source, images=images)
 
 
+def _with_learnable_classes_first(source: Source) -> Source:
+    """Those that only a test split or a gallery has come last, so that a model can do without them."""
+    learnable = {name for each in source.images if each.split in ("", TRAIN, VALIDATION) for name in each.classes}
+    others = {name for each in source.images for name in each.classes} - learnable
+    if source.numbered or not learnable:
+        return source
+    return dataclasses.replace(source, class_names=sorted(source.class_names, key=others.__contains__))
+
+
 def _files_matching(pattern: str) -> list[str]:
     if "://" in pattern or not (files := list(filter(os.path.isfile, matching(pattern, recursive=True)))):
         raise UserError(
@@ -74,8 +94,8 @@ def _refuse_table_flags(settings: BuildSettings) -> None:
         )
 
 
-def _with_copies_grouped(images: list[SourceImage]) -> list[SourceImage]:
-    def original_of(image: SourceImage) -> str:
+def _with_copies_grouped(images: list[Photo]) -> list[Photo]:
+    def original_of(image: Photo) -> str:
         """With its class, since each class's photos may have been numbered from 1."""
         match = not image.group and ".rf." in image.name and _AUGMENTED_COPY.fullmatch(image.name)
         return f"{image.class_name}/{match[1]}" if match else ""

@@ -9,43 +9,29 @@ import numpy as np
 
 from ...base.console import notice
 from ...base.errors import listing
-from ..images.origins import Origin, StoredImage, WithWhiteLevel
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class SourceImage:
-    name: str  # Stored as the record's id.
-    class_name: str | None  # None if it is unlabelled. Empty if it has none of the classes, with several labels.
-    origin: Origin  # What `read_picture` takes.
-    line: int = 0  # Of the table that lists it.
-    split: str = ""  # Where the source puts it, such as train, validation or test. Empty if it has no splits.
-    group: str = ""  # Images of one group, such as a patient's, are never divided between splits.
-    other_classes: tuple[str, ...] = ()  # Where an image may have several labels.
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return (self.class_name, *self.other_classes) if self.class_name else ()
+from ..images.origins import StoredImage, WithWhiteLevel
+from ..photos.photo import Photo
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    images: list[SourceImage]
+    images: list[Photo]
     class_names: list[str]
     numbered: bool = False  # The data brings its own class numbers, and the names only spell them.
-    test_images: Sequence[SourceImage] = ()  # Without labels.
+    test_images: Sequence[Photo] = ()  # Without labels.
     writes_relabeling: bool = False
 
 
 def from_arrays(pixels: np.ndarray, labels: np.ndarray) -> Source:
     images = [
-        SourceImage(str(number), sys.intern(str(label)), image)
+        Photo(str(number), sys.intern(str(label)), image)
         for number, (image, label) in enumerate(zip(pixels, labels, strict=True))
     ]
     return Source(images, [str(label) for label in range(int(labels.max()) + 1)], numbered=True)
 
 
 def with_white_level(source: Source, white_level: float) -> Source:
-    def changed(image: SourceImage) -> SourceImage:
+    def changed(image: Photo) -> Photo:
         if not isinstance(image.origin, str | StoredImage):
             return image
         return dataclasses.replace(image, origin=WithWhiteLevel(image.origin, white_level))

@@ -64,7 +64,9 @@ def describe(task: Any, images: tf.Tensor) -> Descriptors:
 
 
 def has_own_descriptors(task: Any) -> bool:
-    return getattr(type(task), "describe_images", Task.describe_images) is not Task.describe_images
+    """Whether it is for retrieval. It takes a task or its class."""
+    kind = task if isinstance(task, type) else type(task)
+    return getattr(kind, "describe_images", Task.describe_images) is not Task.describe_images
 
 
 def unit_descriptors(task: Any, images: tf.Tensor) -> tf.Tensor:

@@ -30,6 +30,7 @@ class Pretrained:
     assumed: Values = dataclasses.field(default_factory=dict)  # Those of `suggested` that the files do not state.
     revision: str = ""  # The Hub's commit that was read.
     prediction_only: Sequence[str] = ()  # Names in `suggested` for which training keeps its own defaults.
+    logdir: str = ""  # Of the run that made them, if evenstep did.
 
     def for_training(self) -> "Pretrained":
         suggested, assumed = (

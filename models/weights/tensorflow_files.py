@@ -5,9 +5,9 @@ from typing import Any
 
 from ...base.errors import reason
 from ...base.files import checkpoint_files
+from ...base.files.outputs import MARK
 from ...settings.data import DELF_VALUE_RANGE
 from ...settings.train import TrainSettings
-from ..weight_names import OUR_MARK
 from .pretrained import Pretrained, Tensors, UnknownWeights, resnet_settings
 
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -38,7 +38,7 @@ def read_delf(prefix: str) -> Pretrained:
     tensors = read_checkpoint(prefix)
     tensors.pop("save_counter", None)
     with checkpoint_files.reading(prefix) as reader:
-        is_ours = reader.has_tensor(_OBJECT_GRAPH) and OUR_MARK.encode() in reader.get_tensor(_OBJECT_GRAPH)
+        is_ours = reader.has_tensor(_OBJECT_GRAPH) and MARK.encode() in reader.get_tensor(_OBJECT_GRAPH)
     if is_ours:
         raise UnknownWeights(
             "evenstep wrote them, and only their run's config.json tells their input. Put it beside them"

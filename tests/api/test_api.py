@@ -17,7 +17,7 @@ from tf_keras import layers
 
 import evenstep_api
 from evenstep.base import tf_internals
-from evenstep.datasets.images.finding import as_inputs
+from evenstep.datasets.photos.finding import as_photos
 from evenstep.trainer.step.steps import Steps
 from tests import shortcuts
 from tests.harness import ROOT, TIMINGS, checkpoint, metrics, printed
@@ -69,7 +69,7 @@ def test_every_form_of_an_image_gives_the_descriptor_that_index_stored(released)
         (lambda: evenstep_api.load("nowhere"), "does not exist"),
         (lambda: evenstep_api.load("nowhere", top_k=2), "not of `load`"),
         (lambda: evenstep_api.open_index("nowhere"), "holds no index"),
-        (lambda: as_inputs(io.BytesIO(b"two\nlines")), "An open file is no image"),
+        (lambda: as_photos(io.BytesIO(b"two\nlines")), "An open file is no image"),
     ],
 )
 def test_mistakes_raise_user_error(call, words):

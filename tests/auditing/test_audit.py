@@ -55,7 +55,7 @@ class ColourEmbedder:
 
 @pytest.fixture
 def colour_embedder(monkeypatch):
-    monkeypatch.setattr("evenstep.workflows.audit.auditing.Embedder", ColourEmbedder)
+    monkeypatch.setattr("evenstep.commands.audit.Embedder", ColourEmbedder)
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from evenstep.base.files import checkpoint_files, storage
 from evenstep.base.files.paths import split_list
-from evenstep.datasets.images.finding import find_photos
+from evenstep.datasets.photos.finding import find_photos
 from tests.harness import dry_run, evenstep, opened, printed, unpack_release, user_error
 
 ODD = r"a [1], b* c? d\e"

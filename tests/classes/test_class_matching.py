@@ -1,7 +1,5 @@
 """Classes are matched by name wherever both sides have names."""
 
-import shutil
-
 import numpy as np
 import pytest
 
@@ -15,7 +13,7 @@ from evenstep.models.weights.loading import load_weights
 from evenstep.settings.inference import ModelChoice
 from evenstep.settings.train import TrainSettings
 from tests.harness import evenstep, printed, user_error
-from tests.samples import dot, example, write_shard
+from tests.samples import dot, example, write_photos, write_shard
 
 IMAGENET = ["tench, Tinca tinca", "goldfish, Carassius auratus", "crane", "crane", *map("c{}".format, range(995))]
 IMAGENET.append("toilet tissue, toilet paper")
@@ -42,8 +40,7 @@ def test_names_are_matched(names, known, numbers):
 
 @pytest.mark.parametrize("flag", ["logdir", "init_from"])
 def test_fewer_classes_in_another_order_score_as_predict_does(released, flag):
-    model, photos = {flag: released / "classifier"}, released / "photos"
-    shutil.rmtree(photos / "blue")
+    model, photos = {flag: released / "classifier"}, write_photos(released / "new", {"red": 8, "green": 8}, seed=1)
     (released / "names.txt").write_text("red\nunused\ngreen\n")
     evenstep("build", source=photos, output_directory=released / "two", labels=released / "names.txt")
     hits = [f"/{row['label']}/" in row["path"] for row in printed("predict", images=photos, **model)]

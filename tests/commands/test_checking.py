@@ -33,7 +33,7 @@ def test_check_lists_every_error_and_changes_nothing(tmp_path):
     ):
         assert words in result.out
     assert ["0", "7", "1", "ant"] in [line.split() for line in result.out.splitlines()]
-    assert "has 6 faults" in result.err and "--max_bad_records=3" in result.err and snapshot(tmp_path) == before
+    assert "has 7 faults" in result.err and "--max_bad_records=3" in result.err and snapshot(tmp_path) == before
 
 
 def test_check_passes_valid_data_and_draws_what_the_model_sees(delg_run, tmp_path):
@@ -52,7 +52,7 @@ def test_check_applies_the_preprocessing_strings(records):
     assert "3 classes" in user_error("check", pp_train="decode|resize(32)|onehot(7)", **flags)
 
 
-def test_check_counts_leaks_and_ends_with_warnings_that_fail_only_if_strict(tmp_path):
+def test_check_fails_on_leaks_and_on_warnings_only_if_strict(tmp_path):
     labels = [0] * 30 + [1, 1, 2]
     train = [example(image=dot(min(n, 31)), label=label, image__group=b"%d" % n) for n, label in enumerate(labels)]
     held = [example(image=dot(n), label=0) for n in range(27)] + [example(image=dot(99), label=1, image__group=b"3")]
@@ -60,8 +60,8 @@ def test_check_counts_leaks_and_ends_with_warnings_that_fail_only_if_strict(tmp_
         "train_file_pattern": write_shard(tmp_path / "a", train),
         "validation_file_pattern": write_shard(tmp_path / "b", held),
     }
-    out = evenstep("check", image_size=32, **sets).out
-    warnings = out[out.index("Warnings") :]
+    out = evenstep("check", image_size=32, status=1, **sets).out
+    warnings = out[out.index("Faults") :]
     for words in (
         "27 of the 28 images",
         "and 22 more",
@@ -72,7 +72,9 @@ def test_check_counts_leaks_and_ends_with_warnings_that_fail_only_if_strict(tmp_
     ):
         assert words in warnings
     assert "No faults" not in out and len(out.splitlines()) < 35
-    assert "5 warnings" in user_error("check", "--strict", image_size=32, **sets)
+    write_shard(tmp_path / "b", held[-1:])
+    assert "Warnings" in evenstep("check", image_size=32, **sets).out
+    assert "4 warnings" in user_error("check", "--strict", image_size=32, **sets)
 
 
 def test_check_names_many_faults_of_a_kind_in_few_lines(tmp_path):

@@ -20,7 +20,10 @@ TAGS = {
     *(f"attention/percent_{percent}" for percent in (25, 50, 75)),
     *(f"sparsity/block{name}" for name in ("0", "0mp", "1", "2", "3", "4")),
     *("loss/total", "loss/regularization", "grad_norm", "images_per_sec", "input_wait_fraction"),
-    *(f"validation/{name}" for name in ("examples", "loss", "top1", "top5")),
+    *(
+        f"validation/{name}"
+        for name in ("examples", "loss", "top1", "top5", "queries", "map@100", "recall@1", "recall@5")
+    ),
 }
 
 
@@ -39,9 +42,9 @@ def test_tensorboard_and_metrics_have_all_tags(delg_run):
 def test_the_logdir_has_its_documented_layout(delg_run):
     assert tf.train.latest_checkpoint(delg_run / "delf_tf2-ckpt").endswith("ckpt-9")
     assert {path.name.split(".")[0] for path in delg_run.glob("[!.]*")} == {
-        *("config", "metrics", "delf_weights", "delf_tf2-ckpt", "train_logs", "best")
+        *("config", "metrics", "delf_weights", "delf_tf2-ckpt", "train_logs", "best", "learnt")
     }
-    expected = {"format_version": 1, "class_names": ["blue", "green", "red"], "num_classes": 3, "shuffle_block": 1}
+    expected = {"format_version": 2, "class_names": ["blue", "green", "red"], "num_classes": 3, "shuffle_block": 1}
     assert expected.items() <= config(delg_run).items()
 
 

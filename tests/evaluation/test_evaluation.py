@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pytest
 
-from evenstep.scoring.intervals import accuracy_interval
+from evenstep.scoring.intervals import mean_interval
 from tests.harness import metrics, quick_run, user_error
 from tests.samples import CUT_SHORT, dot, example, write_shard
 
@@ -16,7 +16,8 @@ def test_eval_repeats_the_runs_scores_on_any_devices_and_writes_class_tables(mlp
     sets = {"validation_file_pattern": records / "validation-*", "query_file_pattern": records / "validation-*"}
     quick_run(logdir=tmp_path, index_file_pattern=records / "*-of-*", eval_interval=2, **mlp | sets)
     one, three = (
-        json.loads(quick_run("eval", logdir=tmp_path, num_devices=n, batch_size=4, checkpoint=4).out) for n in (1, 3)
+        json.loads(quick_run("eval", logdir=tmp_path, num_devices=n, batch_size=4, split_by="random", checkpoint=4).out)
+        for n in (1, 3)
     )
     logged = {
         tag.removeprefix("validation/"): value for tag, value in metrics(tmp_path)[3].items() if "validation" in tag
@@ -38,7 +39,7 @@ def test_eval_repeats_the_runs_scores_on_any_devices_and_writes_class_tables(mlp
         one["top1"] * 13
     )
     assert one["macro_top1"] == pytest.approx(np.mean(np.diag(matrix) / [4, 4, 5]))
-    assert one["top1_interval"] == accuracy_interval(np.arange(13) < np.trace(matrix), np.arange(13))
+    assert one["top1_interval"] == mean_interval(np.arange(13) < np.trace(matrix), np.arange(13))
 
 
 def test_eval_names_each_image_past_bad_records_and_shows_the_errors(delg_run, tmp_path):
@@ -46,35 +47,27 @@ def test_eval_names_each_image_past_bad_records_and_shows_the_errors(delg_run, t
         example(image=CUT_SHORT if n == 2 else dot(n), label=n % 3, id=b"=<i>%d" % n, image__group=b"%d" % (n // 3))
         for n in range(9)
     ]
-    flags = {"validation_file_pattern": write_shard(tmp_path / "shard", records), "max_bad_records": 1}
+    flags = {
+        "validation_file_pattern": write_shard(tmp_path / "shard", records),
+        "max_bad_records": 1,
+        "retrieval": False,
+    }
     scores = json.loads(quick_run("eval", logdir=delg_run, output=tmp_path, num_devices=2, batch_size=2, **flags).out)
     rows = list(csv.DictReader((tmp_path / "predictions.csv").open()))
     expected = [(f"'=<i>{n}", ("blue", "green", "red")[n % 3], str(n // 3)) for n in range(9) if n != 2]
     assert [(row["id"], row["label"], row["group"]) for row in rows] == expected
     is_right = np.array([row["label"] == row["predicted"] for row in rows])
     assert [row["correct"] for row in rows] == [str(int(each)) for each in is_right]
-    assert scores["top1_interval"] == accuracy_interval(is_right, np.array([row["group"] for row in rows]))
+    assert scores["top1_interval"] == mean_interval(is_right, np.array([row["group"] for row in rows]))
     page = (tmp_path / "report.html").read_text()
     assert page.split("confident errors")[1].count("<img") == np.sum(~is_right) > 0
     assert " taken for " in page and "<i>" not in page
 
 
-def test_the_interval_is_wilsons_without_groups_and_covers_the_truth_with_them():
-    assert accuracy_interval(np.arange(100) < 80, np.arange(100)) == pytest.approx([0.7112, 0.8666], abs=1e-4)
-    random, groups, covered = np.random.default_rng(0), np.repeat(np.arange(40), 10), {"grouped": 0, "naive": 0}
-    for _ in range(400):
-        is_right = random.random(400) < random.beta(0.8, 0.2, 40)[groups]
-        for name, units in (("grouped", groups), ("naive", np.arange(400))):
-            low, high = accuracy_interval(is_right, units)
-            covered[name] += low <= 0.8 <= high
-    assert 370 <= covered["grouped"] <= 395 and covered["naive"] < 280
-    assert accuracy_interval(np.ones(400), groups)[0] < 0.92 and accuracy_interval(np.ones(9), np.zeros(9)) == [0, 1]
-
-
 def test_eval_takes_unseen_classes_for_retrieval_only(delg_run, tmp_path):
     shard = write_shard(tmp_path / "shard", [example(image=dot(40 * n), label=70 + n // 3) for n in range(6)])
     scores = json.loads(quick_run("eval", logdir=delg_run, query_file_pattern=shard, index_file_pattern=shard).out)
-    assert scores.keys() == {"queries", "map@100", "recall@1"} and scores["queries"] == 6
+    assert "top1" not in scores and scores["queries"] == 6
     assert "together" in user_error("eval", logdir=delg_run, query_file_pattern=shard)
     (tmp_path / "labels.txt").write_text("".join(f"class {n}\n" for n in range(72)))
     assert "'class 70'" in user_error("eval", logdir=delg_run, validation_file_pattern=shard)

@@ -20,12 +20,12 @@ NAMES = ["red", "green", "blue"]
 LIT = list(itertools.product((0, 1), repeat=3))
 
 
-def pixels(lit):
-    return np.full((8, 8, 3), 200, np.uint8) * np.uint8(lit)
+def pixels(lit, side=8):
+    return np.full((side, side, 3), 200, np.uint8) * np.uint8(lit)
 
 
-def record(lit):
-    image = schema.EncodedImage(encoded(pixels(lit)), "PNG", 8, 8)
+def record(lit, side=8):
+    image = schema.EncodedImage(encoded(pixels(lit, side)), "PNG", side, side)
     return schema.serialize(image, b"id", np.flatnonzero(lit).tolist())
 
 
@@ -35,7 +35,7 @@ def flags(mlp, tmp_path_factory):
     (folder / "labels.txt").write_text("\n".join(NAMES))
     return mlp | {
         "train_file_pattern": write_shard(folder / "train", map(record, LIT * 2)),
-        "validation_file_pattern": write_shard(folder / "validation", map(record, LIT)),
+        "validation_file_pattern": write_shard(folder / "validation", (record(lit, 9) for lit in LIT)),
         "use_augmentation": False,
         "initial_lr": 0.1,
         "max_iters": 9,

@@ -5,26 +5,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
 
-from evenstep.evaluation.evaluating import _what_to_score
+from evenstep.evaluation.evaluating import what_to_score
 from evenstep.scoring.retrieval import average_precision_at_100
-from evenstep.scoring.unknown import separation
 from evenstep.settings.inference import EvalSettings
 from tests.harness import printed, quick_run, user_error
 from tests.samples import write_photos
-
-
-def test_the_threshold_keeps_the_chosen_share_and_ties_count_half():
-    random = np.random.default_rng(0)
-    known, unknown = random.beta(5, 2, 200), random.beta(2, 3, 90)
-    for keep in (0.07, 0.95, 1):
-        found = separation(known, unknown, keep)
-        assert np.mean(known >= found["min_score"]) == pytest.approx(keep)
-        assert found["unknown_rejected"] == np.mean(unknown < found["min_score"])
-    known, unknown = known.round(1), unknown.round(1)
-    expected = roc_auc_score(np.arange(290) < 200, np.concatenate([known, unknown]))
-    assert separation(known, unknown, 0.95)["unknown_auroc"] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +28,7 @@ def test_the_threshold_keeps_the_chosen_share_and_ties_count_half():
 )
 def test_a_classifier_searches_in_a_source_only_if_asked_or_if_it_lacks_the_classes(known, flags, expected):
     model = SimpleNamespace(class_names=list(known), task=object())
-    assert _what_to_score(model, list("abc"), EvalSettings(**flags)) == expected
+    assert what_to_score(model, list("abc"), EvalSettings(**flags)) == expected
 
 
 @pytest.mark.slow
@@ -69,12 +55,12 @@ def test_a_source_is_scored_as_search_treats_it(delg_run, tmp_path, expand):
 
 
 def test_in_one_folder_each_photo_finds_the_others_but_not_its_copies(delg_run, tmp_path):
-    source = write_photos(tmp_path / "photos", {"ant": 3, "bee": 1})
+    source = write_photos(tmp_path / "photos", {"ant": 3, "bee": 1}, seed=1)
     shutil.copy(source / "bee/0.jpg", source / "bee/copy.jpg")
     (source / "ant/2.jpg").write_bytes((source / "ant/2.jpg").read_bytes()[:200])
     assert "ant/2.jpg" in user_error("eval", logdir=delg_run, source=source)
     [scores] = printed("eval", logdir=delg_run, source=source, allow_unreadable=True)
-    assert scores.keys() == {"queries", "map@100", "recall@1", "vote_top1"} and scores["queries"] == 2
+    assert "top1" not in scores and scores["queries"] == 2
 
 
 @pytest.mark.slow

@@ -15,9 +15,10 @@ from PIL import Image
 from evenstep.base.errors import UserError
 from evenstep.base.files import locking
 from evenstep.commands import export as exporting
+from evenstep.datasets.photos.photo import Photo
 from evenstep.exporting import publishing, verification
+from evenstep.inference.describer import Describer
 from evenstep.inference.model import open_model
-from evenstep.retrieval.describing import Describer
 from evenstep.settings.inference import ModelChoice
 from tests.harness import evenstep, snapshot, user_error
 from tests.samples import write_files
@@ -67,7 +68,9 @@ def test_local_and_global_features_have_delfs_signature_and_geometry(delg_run, m
 
 def test_suppression_thins_overlapping_boxes(model):
     scales = tf.constant([1.0])
-    counts = [len(model.extractor().local_features(IMAGE, scales, 99, 0.0, iou)["boxes"]) for iou in (1, 0.85, 0.1)]
+    counts = [
+        len(Describer(model).extractor.local_features(IMAGE, scales, 99, 0.0, iou)["boxes"]) for iou in (1, 0.85, 0.1)
+    ]
     assert counts[0] == 20 > counts[1] > counts[2] == 1
 
 
@@ -172,7 +175,7 @@ def test_descriptors_that_differ_from_an_indexs_fail_the_check(model):
     describer = Describer(model)
 
     def ignoring_exif(files):
-        return describer.embed([np.asarray(Image.open(io.BytesIO(each))) for each in files])
+        return describer.embed([Photo.of(np.asarray(Image.open(io.BytesIO(each)))) for each in files])
 
     with pytest.raises(UserError, match=r"cosine of only .* not kept"):
         verification.check_descriptors("describe_bytes", ignoring_exif, describer)

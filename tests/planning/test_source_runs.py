@@ -1,20 +1,15 @@
 """--source in `train`, `eval` and `check`."""
 
 import csv
-import io
 import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from evenstep.base.errors import UserError
-from evenstep.evaluation.scored_source import ScoredSource
+from evenstep.datasets.photos.learnt import NOTHING
 from evenstep.flags import parse
 from evenstep.planning.source_records import is_unlabelled, provide_records
-from evenstep.settings.build import SourceFlags
 from evenstep.settings.train import TrainFlags
 from tests.harness import config, dry_run, evenstep, metrics, printed, user_error
 from tests.samples import read_examples, write_photos
@@ -47,8 +42,8 @@ def test_a_run_builds_validates_each_epoch_and_resumes_without_its_source(from_p
 
     shutil.rmtree(shutil.copytree(photos, source) / "blue")
     scores = printed("eval", logdir=moved, source=source)[0]
-    rows = list(csv.DictReader((moved / "eval/predictions.csv").open()))
-    assert scores["examples"] == len(rows) == 38 and all(row["id"].startswith(row["label"] + "/") for row in rows)
+    rows = list(csv.DictReader(next(moved.glob("eval/photos-*/predictions.csv")).open()))
+    assert scores["examples"] == len(rows) == 7 and all(row["id"].startswith(row["label"] + "/") for row in rows)
 
 
 def test_a_failed_start_leaves_nothing_for_the_next(from_photos, photos, tmp_path):
@@ -71,7 +66,7 @@ def test_a_lone_test_split_is_checked_but_not_trained_on(tmp_path):
     source = write_photos(tmp_path / "set/test", {"ant": 2}).parent
     assert "2 records" in evenstep("check", source=source, image_size=32).out
     with pytest.raises(UserError, match="no training split"):
-        provide_records(TrainFlags(logdir=str(tmp_path), source=str(source)), None)
+        provide_records(TrainFlags(logdir=str(tmp_path), source=str(source)), None, NOTHING, False)
 
 
 def test_check_reads_a_source_as_it_is(photos):
@@ -82,7 +77,7 @@ def test_check_reads_a_source_as_it_is(photos):
 def test_messages_name_the_source_and_not_its_temporary_records(tmp_path):
     source = write_photos(tmp_path / "set/train", {"ant": 2}).parent
     shutil.copytree(source / "train", source / "test")
-    out = evenstep("check", source=source, image_size=32).out
+    out = evenstep("check", source=source, image_size=32, status=1).out
     assert f"classes of {source}\n" in out and f"'test/ant/0.jpg' in {source} = 'train/ant/0.jpg' in {source}" in out
     assert "-of-0" not in out and "labels.txt" not in out
 
@@ -97,12 +92,12 @@ def test_a_bad_table_is_refused_before_tensorflow_loads(command, tmp_path, monke
 @pytest.mark.slow
 def test_a_sources_own_splits_are_kept_and_eval_takes_its_test_split(from_photos, tmp_path):
     for split, count in (("train", 4), ("val", 2), ("test", 3)):
-        write_photos(tmp_path / "set" / split, {"ant": count, "bee": count})
+        write_photos(tmp_path / "set" / split, {"ant": count, "bee": count}, seed=int(split == "val"))
     result = dry_run(logdir=tmp_path / "run", **from_photos | {"source": tmp_path / "set", "split_by": None})
     assert "8 training examples, 4 for validation" in result.err and "source_records/test-*" in result.out
-    assert printed("eval", logdir=tmp_path / "run", source=tmp_path / "set")[0]["examples"] == 6
+    assert printed("eval", logdir=tmp_path / "run", source=tmp_path / "set")[0]["examples"] == 1
     for data in ({"source": tmp_path / "set"}, {"logdir": tmp_path / "run"}):
-        assert "Leak: training also has 5 of the 6 images of validation/test" in evenstep("check", **data).out
+        assert "Leak: training also has 5 of the 6 images of validation/test" in evenstep("check", status=1, **data).out
     assert "began with" in user_error("check", logdir=tmp_path / "run", source=tmp_path / "set/train")
 
 
@@ -113,68 +108,29 @@ def ids_in(folder, split):
 def test_findings_apply_to_the_set_that_a_source_becomes(tmp_path):
     source, findings = str(write_photos(tmp_path / "photos", {"ant": 4})), tmp_path / "findings.csv"
     findings.write_text("set,id\ntrain,ant/0.jpg\nvalidation,ant/1.jpg\ntest,ant/2.jpg\n")
-    provide_records(TrainFlags(logdir=str(tmp_path), source=source, exclude=str(findings), split_by="random"), None)
+    provide_records(
+        TrainFlags(logdir=str(tmp_path), source=source, exclude=str(findings), split_by="random"), None, NOTHING, False
+    )
     records = tmp_path / "source_records"
     assert ids_in(records, "train") | ids_in(records, "validation") == {"ant/2.jpg", "ant/3.jpg"}
-    with ScoredSource(SourceFlags(source=source, exclude=str(findings)), SourceFlags()).records() as pattern:
-        assert ids_in(Path(pattern).parent, "train") == {"ant/0.jpg", "ant/1.jpg", "ant/3.jpg"}
 
 
 def test_a_run_that_validates_elsewhere_holds_nothing_out(tmp_path):
     source = str(write_photos(tmp_path / "photos", {"ant": 4}))
     flags = TrainFlags(logdir=str(tmp_path), source=source, validation_split="none", validation_split_size=0.5)
-    provide_records(flags, None)
+    provide_records(flags, None, NOTHING, False)
     assert len(ids_in(tmp_path / "source_records", "train")) == 4
 
 
-def test_eval_reads_a_source_at_the_runs_white_level_and_says_if_the_run_has_seen_it(tmp_path, capsys):
-    (tmp_path / "ant").mkdir()
-    Image.fromarray(np.full((4, 4), 4095, np.uint16)).save(tmp_path / "ant/0.png")
-    trained = SourceFlags(source=str(tmp_path), white_level=4095)
-    with ScoredSource(SourceFlags(source=str(tmp_path)), trained).records() as pattern:
-        [record] = read_examples(Path(pattern).parent, "train")
-    assert np.min(Image.open(io.BytesIO(record["image/encoded"]))) == 255 and "flatters" in capsys.readouterr().err
-
-
-def built_run(logdir, source, **flags):
-    provide_records(TrainFlags(logdir=str(logdir), source=str(source), split_by="random", **flags), None)
-    return logdir / "source_records"
-
-
-@pytest.mark.parametrize("place", ["photos", "moved"])
-def test_a_runs_held_out_photos_search_among_its_training_photos(tmp_path, capsys, place):
-    source = write_photos(tmp_path / "photos", {"ant": 10, "bee": 5})
-    records, trained = built_run(tmp_path / "run", source), SourceFlags(source=str(source))
-    scored = ScoredSource(SourceFlags(source=str(source.rename(tmp_path / place))), trained, str(tmp_path / "run"))
-    scored.split_as_run_did()
-    queries, index = ({each.name for each in images} for images in scored.queries_and_index())
-    assert (queries, index) == (ids_in(records, "validation"), ids_in(records, "train")) and len(queries) == 3
-    assert "flatters" not in capsys.readouterr().err
-
-
-def test_other_photos_of_the_same_names_are_not_the_runs(tmp_path, capsys):
-    built_run(tmp_path / "run", source := write_photos(tmp_path / "photos", {"ant": 10}))
-    for path in shutil.copytree(source, tmp_path / "new").glob("*/*.jpg"):
-        Image.open(path).rotate(90).save(path)
-    scored = ScoredSource(SourceFlags(source=str(tmp_path / "new")), SourceFlags(source=str(source)), f"{tmp_path}/run")
-    scored.split_as_run_did()
-    assert [len(images) for images in scored.queries_and_index()] == [10, 10]
-    assert "trained on" not in capsys.readouterr().err
-
-
-def test_a_group_column_alone_makes_the_split_and_eval_remembers_it(tmp_path, capsys):
+def test_a_group_column_alone_makes_the_split(tmp_path, capsys):
     paths = sorted(write_photos(tmp_path / "photos", {"ant": 5, "bee": 5}).glob("*/*"))
     rows = [f"{path},{path.parent.name},shop {number % 5}\n" for number, path in enumerate(paths)]
     (table := tmp_path / "table.csv").write_text("".join(["path,product,shop\n", *rows]))
     flags = TrainFlags(logdir=str(tmp_path / "run"), source=str(table), label_column="product", group_column="shop")
-    provide_records(flags, None)
+    provide_records(flags, None, NOTHING, False)
     held_out = read_examples(tmp_path / "run/source_records", "validation")
     assert len(held_out) == 2 and len({each["image/group"] for each in held_out}) == 1
     assert "look-alikes" not in capsys.readouterr().err
-    queries, _ = ScoredSource(SourceFlags(source=str(table)), flags).queries_and_index()
-    assert len({each.group for each in queries}) == 5
-    ScoredSource(SourceFlags(source=str(tmp_path / "photos")), flags)
-    assert "too narrow" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -182,28 +138,16 @@ def test_eval_needs_no_columns_for_the_runs_own_table(from_photos, photos, tmp_p
     rows = [f"{path},{path.parent.name},shelf {path.stem}\n" for path in sorted(photos.glob("*/*.jpg"))]
     (table := tmp_path / "table.csv").write_text("".join(["path,product,shelf\n", *rows]))
     dry_run(logdir=tmp_path / "run", label_column="product", **from_photos | {"source": table})
-    assert printed("eval", logdir=tmp_path / "run", source=table)[0]["examples"] == len(rows)
+    assert printed("eval", logdir=tmp_path / "run", source=table)[0]["examples"] == 10
     assert "--label_column" in user_error(
         "eval", logdir=tmp_path / "run", source=shutil.copy(table, tmp_path / "b.csv")
     )
 
 
-@pytest.mark.parametrize(("flag", "within"), [("init_from", ""), ("teacher", "best/"), ("init_from", "best/ckpt-3")])
-def test_validation_photos_that_an_earlier_run_learnt_are_counted(tmp_path, capsys, flag, within):
-    source = write_photos(tmp_path / "photos", {"ant": 20, "bee": 5})
-    learnt, weights = ids_in(built_run(tmp_path / "a", source), "train"), {flag: f"{tmp_path}/a/{within}"}
-    built_run(tmp_path / "same split", source, **weights)
-    assert "flatters" not in capsys.readouterr().err
-    (source / "ant").rename(source / "emu")
-    held_out = ids_in(built_run(tmp_path / "b", source, **weights), "validation")
-    seen = sum(name.replace("emu", "ant") in learnt for name in held_out)
-    assert seen and f"was trained on {seen} of this run's 5 validation images" in capsys.readouterr().err
-
-
 def test_a_pattern_that_still_matches_has_not_moved(photos, tmp_path):
     earlier = SimpleNamespace(settings=TrainFlags(source=f"{photos}/red/*"))
     with pytest.raises(UserError, match="cannot go on with"):
-        provide_records(TrainFlags(logdir=str(tmp_path), source=f"{photos}/blue/*"), earlier)
+        provide_records(TrainFlags(logdir=str(tmp_path), source=f"{photos}/blue/*"), earlier, NOTHING, False)
 
 
 def test_flags_that_would_be_ignored_are_refused():

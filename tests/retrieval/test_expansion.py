@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import evenstep_api
+from evenstep.datasets.photos.photo import Photo
 from evenstep.retrieval import index_store
 from evenstep.retrieval.expansion import expanded_ranking
 from evenstep.retrieval.index_parts import Entry
 from evenstep.retrieval.index_store import Descriptors
 from evenstep.retrieval.neighbours import unit
-from evenstep.scoring.retrieval import average_precision_at_100, score_by_label
+from evenstep.scoring.retrieval import Described, average_precision_at_100, search
 from tests.harness import printed, user_error
 
 
@@ -17,7 +18,15 @@ def described(count, seed):
     """Noisy views of ten objects, far from the origin."""
     objects, labels = np.random.default_rng(0).normal(2, 1, (10, 24)), np.arange(count) % 10
     descriptors = unit(np.random.default_rng(seed).normal(objects[labels], 1.2)).astype(np.float32)
-    return {"descriptors": descriptors, "labels": labels, "fingerprints": np.arange(count) + 1000 * seed}
+    return {"descriptors": descriptors, "labels": labels, "identities": np.arange(count) + 1000 * seed}
+
+
+def scores_of(queries, index, expand=0):
+    def photos(rows):
+        pairs = zip(rows["labels"], rows["identities"], strict=True)
+        return Described([Photo("", str(label), "", identities=(n,)) for label, n in pairs], rows["descriptors"])
+
+    return search(photos(queries), photos(index), expand).scores()
 
 
 def stored(folder, descriptors):
@@ -44,14 +53,14 @@ def test_search_and_eval_rank_alike_and_better(tmp_path):
         average_precision_at_100([int(path) % 10 == label for path, _ in results], 40)
         for results, label in zip(found, queries["labels"], strict=True)
     ]
-    expanded = score_by_label(queries, index, expand=7)["map@100"]
-    assert expanded == pytest.approx(np.mean(precisions)) and expanded > score_by_label(queries, index)["map@100"] + 0.1
+    expanded = scores_of(queries, index, expand=7)["map@100"]
+    assert expanded == pytest.approx(np.mean(precisions)) and expanded > scores_of(queries, index)["map@100"] + 0.1
 
 
 def test_a_query_is_not_expanded_by_itself_in_eval():
     images = described(4, 1) | {"labels": np.array([0, 1, 0, 1]), "descriptors": np.eye(4, dtype=np.float32)}
     images["descriptors"] = unit(images["descriptors"] + images["descriptors"][[1, 0, 3, 2]] / 2)
-    assert score_by_label(images, images, expand=1)["recall@1"] == 0
+    assert scores_of(images, images, expand=1)["recall@1"] == 0
 
 
 def test_added_and_changed_photos_count_at_once(tmp_path, monkeypatch):
@@ -69,7 +78,7 @@ def test_added_and_changed_photos_count_at_once(tmp_path, monkeypatch):
 def test_an_index_of_one_photo_gives_a_finite_score(tmp_path):
     photo = described(1, 1)["descriptors"]
     assert stored(tmp_path / "index", photo).search(photo, 10, expand=7) == [[("0", 0)]]
-    assert score_by_label(described(1, 1), described(1, 1), expand=7) == {"queries": 0}
+    assert scores_of(described(1, 1), described(1, 1), expand=7) == {"queries": 0}
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 import evenstep_api
-from evenstep.retrieval.describing import Describer
+from evenstep.datasets.photos.photo import Photo
+from evenstep.inference.describer import Describer
 from evenstep.retrieval.index_store import FORMAT_VERSION, Descriptors
 from evenstep.retrieval.photos import named_photos, source_photos
 from evenstep.scoring.result_files import recognition_table
@@ -27,7 +28,7 @@ from tests.samples import write_photos
 def shop(delg_run, tmp_path_factory):
     """Its photos and its index. No test may change them."""
     folder = tmp_path_factory.mktemp("shop")
-    write_photos(folder / "photos", {"red ant": 3, "=bee": 2})
+    write_photos(folder / "photos", {"red ant": 3, "=bee": 2}, seed=1)
     evenstep("index", logdir=delg_run, source=folder / "photos", index_path=folder / "index")
     return folder
 
@@ -43,7 +44,11 @@ def test_queries_are_named_in_lines_a_table_and_a_page(shop, tmp_path):
     said = {answer["query"][-5]: answer["label"] for answer in answers}
     assert said == {"a": "red ant", "b": "=bee", "c": "red ant", "d": None}
     page = files["report"].read_text()
-    assert "rightly: 3 of the 4" in page and (page.count('class="right"'), page.count('class="wrong"')) == (5, 3)
+    assert (
+        "rightly: 1 of the 1 new" in page
+        and "Not counted: 3" in page
+        and (page.count('class="right"'), page.count('class="wrong"')) == (5, 3)
+    )
 
     solution = tmp_path / "solution.csv"
     solution.write_text("id,landmarks,Usage\na,red_ant,Public\nb,=bee,Public\nc,=bee,Public\nd,,Public\n")
@@ -68,7 +73,7 @@ def test_the_names_of_two_results_are_not_scored_as_a_landmark_and_its_score(tmp
 @pytest.mark.parametrize("labels", [{"a.jpg": "ant", "b.jpg": "bee"}, {"ant", "bee"}, [["ant", "bee"], ["bee"]]])
 def test_labels_must_be_single_and_in_the_order_of_their_images(labels):
     with pytest.raises(evenstep_api.UserError, match="a list with one for each image"):
-        named_photos(["a.jpg", "b.jpg"], labels, None)
+        named_photos([Photo.of("a.jpg"), Photo.of("b.jpg")], labels, None)
 
 
 def test_flags_without_effect_are_named(released):
@@ -152,10 +157,10 @@ def test_reordering_the_results_changes_neither_label_nor_score(shop, photos):
 def test_batches_keep_the_order_and_new_sizes_are_not_traced(shop):
     describer = evenstep_api.open_index(shop / "index")._searcher.describer
     random = np.random.default_rng(0)
-    images = [random.integers(0, 256, (32, width, 3), np.uint8) for width in (32, 50, 32, 9, 50, 32)]
+    images = [Photo.of(random.integers(0, 256, (32, width, 3), np.uint8)) for width in (32, 50, 32, 9, 50, 32)]
     together = describer.embed(images)
     np.testing.assert_allclose(together, [describer.embed([each])[0] for each in images], atol=1e-5)
-    assert describer._extractor._traced.experimental_get_tracing_count() == 1
+    assert describer.extractor._traced.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.slow
@@ -233,4 +238,4 @@ def test_a_source_with_several_labels_is_indexed_without_any(shop, tmp_path, cap
     paths = sorted(shop.glob("photos/*/*"))[:2]
     (table := tmp_path / "table.csv").write_text(f"path,labels\n{paths[0]},ant|bee\n{paths[1]},ant\n")
     photos, _ = source_photos(SourceFlags(source=str(table), label_separator="|"), ["train"])
-    assert [each.label for each in photos] == [None, None] and "are not used" in capsys.readouterr().err
+    assert [each.class_name for each in photos] == [None, None] and "are not used" in capsys.readouterr().err

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from evenstep.datasets.images.reading import read_picture
+from evenstep.datasets.photos.photo import Photo
+from evenstep.inference.describer import Describer
 from evenstep.inference.model import open_model
-from evenstep.retrieval.describing import Describer
 from evenstep.retrieval.matching import match
 from evenstep.settings.inference import ModelChoice
 from tests.harness import ROOT, evenstep, needs, quick_run, user_error
@@ -114,6 +114,6 @@ def test_match_recovers_a_warp_and_tells_the_same_place_from_others(tmp_path):
 
     describer = Describer(open_model(ModelChoice(init_from=RESNET18)), max_side=256)
     names = ("leuvenA.jpg", "leuvenB.jpg", "fruits.jpg", "building.jpg")
-    first, *others = (describer.local_features(read_picture(str(OPENCV_PHOTOS / name)).rgb) for name in names)
+    first, *others = (describer.local_features(Photo.of(str(OPENCV_PHOTOS / name))) for name in names)
     same, *unrelated = (len(match(first, other).inliers) for other in others)
     assert same > 3 * max(unrelated), (same, unrelated)

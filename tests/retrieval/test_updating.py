@@ -10,10 +10,10 @@ import pytest
 
 from evenstep.base.errors import UserError
 from evenstep.base.files import storage
+from evenstep.datasets.photos.photo import Photo
 from evenstep.retrieval import index_store
-from evenstep.retrieval.index_store import Descriptors, Recipe
+from evenstep.retrieval.index_store import Descriptors, Manifest
 from evenstep.retrieval.neighbours import unit
-from evenstep.retrieval.photos import Named
 from evenstep.retrieval.staleness import doubtful_folders, staleness
 from evenstep.retrieval.updating import Changes, Update, writing_to
 
@@ -29,10 +29,10 @@ class Collection:
             self.write(name, name)
         self.update(labelled=True)
 
-    def describe_unordered(self, contents):
-        for number, content in enumerate(contents):
+    def as_ready(self, contents):
+        for number, photo in enumerate(contents):
             self.described += 1
-            yield number, vector_of(content)
+            yield number, vector_of(photo.origin)
 
     def write(self, name, text):
         (self.photos / name).parent.mkdir(parents=True, exist_ok=True)
@@ -44,8 +44,8 @@ class Collection:
     def update(self, add=True, labelled=False, prune=False, remove=(), index=None):
         folder, self.described = str(index or self.index), 0
         with writing_to(folder) as lease:
-            update = Update(folder, Recipe("model", "", [1.0], 0), Descriptors(folder), lease)
-            named = [Named(str(x), str(x), x.parent.name if labelled else None) for x in self.files() if add]
+            update = Update(folder, Manifest("model", "", [1.0], 0), Descriptors(folder), lease)
+            named = [Photo(str(x), x.parent.name if labelled else None, str(x)) for x in self.files() if add]
             update.add(named, self)
             update.remove(update.named([str(each) for each in remove]))
             if prune:

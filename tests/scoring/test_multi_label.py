@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evenstep.trainer.multi_label import class_scores, multi_hot, multi_label_scores
+from evenstep.scoring.classes import class_scores, multi_hot, multi_label_scores
 
 
 def test_scores_by_hand():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 
+from evenstep.datasets.photos.photo import Photo
 from evenstep.retrieval import neighbours
 from evenstep.scoring import retrieval as metrics
 from evenstep.scoring.plain_pickle import read_plain_pickle
@@ -27,16 +28,32 @@ def test_blocked_search_equals_a_stable_sort(seed, monkeypatch):
     assert scores.tolist() == np.take_along_axis(queries @ index.T, expected, 1).tolist()
 
 
-def described(degrees, labels, fingerprints):
-    angles = np.radians(degrees)
-    descriptors = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-    return {"descriptors": descriptors, "labels": np.array(labels), "fingerprints": np.array(fingerprints)}
+def described(*rows):
+    """Each row is an angle in degrees, a class, an identity and perhaps a group."""
+    photos = [Photo("", row[1], "", group="".join(row[3:]), identities=(row[2],)) for row in rows]
+    angles = np.radians([row[0] for row in rows])
+    return metrics.Described(photos, np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32))
 
 
-def test_an_image_never_retrieves_itself_and_needs_something_to_find():
-    index = described([0, 10, 20, 30, 90], [0, 1, 0, 0, 2], [1, 2, 3, 4, 5])
-    scores = metrics.score_by_label(described([0, 90, 11], [0, 2, 1], [1, 5, 9]), index)
-    assert scores == pytest.approx({"queries": 2, "map@100": ((1 / 2 + 2 / 3) / 2 + 1) / 2, "recall@1": 0.5})
+def test_a_query_ignores_itself_and_its_copies_and_needs_something_to_find():
+    gallery = described((0, "a", 1), (1, "b", 1), (10, "b", 2), (20, "a", 3), (30, "a", 4), (90, "c", 5))
+    scores = metrics.search(described((0, "a", 1), (90, "c", 5), (11, "b", 9)), gallery).scores()
+    expected = {"queries": 2, "map@100": ((1 / 2 + 2 / 3) / 2 + (1 + 2 / 3) / 2) / 2, "recall@1": 0.5, "recall@5": 1}
+    assert scores == pytest.approx(expected)
+
+
+def test_a_query_ignores_junk_and_its_class_in_its_own_group_alone():
+    gallery = described((1, "a", 1, "c1"), (2, "-1", 2, "c2"), (3, "b", 3, "c1"), (4, None, 4), (5, "a", 5, "c2"))
+    queries = described((0, "a", 8, "c1"), (0, "-1", 9))
+    assert metrics.search(queries, gallery).scores() == pytest.approx(
+        {"queries": 1, "map@100": 1 / 3, "recall@1": 0, "recall@5": 1}
+    )
+    assert metrics.recognitions(queries, gallery)[0].label == "b"
+
+
+def test_a_burst_of_more_than_100_does_not_crowd_out_what_counts():
+    gallery = described(*((n / 100, "a", n + 1, "burst") for n in range(300)), (50, "a", 999), (60, "b", 998))
+    assert metrics.search(described((0, "a", 1, "burst")), gallery).scores()["map@100"] == 1
 
 
 def test_map_stops_at_100_and_repeats_earn_nothing():
@@ -139,14 +156,31 @@ def test_a_perfect_ranking_of_oxford_scores_100(tmp_path):
 def test_many_copies_of_one_query_deepen_no_other_search(monkeypatch):
     random = np.random.default_rng(0)
     descriptors, labels = random.normal(size=(600, 4)).astype(np.float32), random.integers(0, 5, 600)
-    index = {"descriptors": descriptors, "labels": labels, "fingerprints": np.maximum(np.arange(600), 399)}
-    queries = {key: rows[398:] for key, rows in index.items()}
+    identities = np.maximum(np.arange(600), 399)
+    photos = [Photo("", str(label), "", identities=(n,)) for label, n in zip(labels, identities, strict=True)]
+    queries, index = metrics.Described(photos[398:], descriptors[398:]), metrics.Described(photos, descriptors)
     expected = []
     for row in range(398, 600):
-        others = np.flatnonzero(index["fingerprints"] != index["fingerprints"][row])
+        others = np.flatnonzero(identities != identities[row])
         is_hit = labels[others[np.argsort(-descriptors[others] @ descriptors[row], kind="stable")]] == labels[row]
         expected.append(metrics.average_precision_at_100(is_hit, is_hit.sum()))
     depths, nearest = [], metrics.nearest
-    monkeypatch.setattr(metrics, "nearest", lambda *given, **named: depths.append(given[2]) or nearest(*given, **named))
-    assert metrics.score_by_label(queries, index)["map@100"] == pytest.approx(np.mean(expected))
-    assert max(depths) == 101
+    monkeypatch.setattr(
+        metrics, "nearest", lambda *given, **named: depths.append((len(given[0]), given[2])) or nearest(*given, **named)
+    )
+    assert metrics.search(queries, index).scores()["map@100"] == pytest.approx(np.mean(expected))
+    assert sorted(depths) == [(2, 500), (200, 101)]
+
+
+def test_the_lines_of_search_must_reach_rank_100_or_the_end_of_the_index(tmp_path):
+    def lines(*rankings):
+        rows = (
+            {"query": name, "results": [{"path": x} for x in each]}
+            for name, each in zip(("q1", "q2"), rankings, strict=True)
+        )
+        return "\n".join(map(json.dumps, rows))
+
+    assert "--top_k=101" in scored(tmp_path, "gld_retrieval", lines("ax", "cy"), RETRIEVAL, user_error)
+    deep = ["q1", "a", *map(str, range(99))]  # The query itself takes no rank.
+    assert scored(tmp_path, "gld_retrieval", lines(deep, "c"), RETRIEVAL)["public"]["map@100"] == 75
+    assert scored(tmp_path, "gld_retrieval", lines("ac", "ca"), RETRIEVAL)["public"]["map@100"] == 75

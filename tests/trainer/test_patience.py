@@ -2,10 +2,12 @@
 
 import signal
 import types
+from unittest import mock
 
 import pytest
 
-from evenstep.commands import train as training
+from evenstep.inference import weight_sources
+from evenstep.planning.planned_run import Plan
 from tests.harness import TIMINGS, dry_run, event_steps, metrics, user_error
 
 SCORES = [0.9, 0.2, 0.1, 0.3, 0.3, 0.2, 0.25, 0.4, 0.1, 0.1]  # By step.
@@ -29,7 +31,7 @@ def signals(monkeypatch):
         return scores if should_continue() else None
 
     scripted = types.SimpleNamespace(run=run, steps=1)
-    monkeypatch.setattr(training, "make_validator", lambda _, __, state, ___: states.append(state) or scripted)
+    monkeypatch.setattr(Plan, "validator", lambda _, __, state, *___: states.append(state) or scripted)
     return steps
 
 
@@ -65,3 +67,27 @@ def test_loaded_weights_are_validated_once_but_do_not_compete(flags, signals, tm
     assert [row["step"] for row in metrics(flags["logdir"])] == [0, 1, 2]
     assert event_steps(flags["logdir"])["validation/top1"] == [0, 1, 2]
     assert event_steps(flags["logdir"])["settings"] == [0]
+
+
+def test_a_run_that_ran_out_of_patience_gives_its_best_weights(flags, signals, tmp_path):
+    def prefix():
+        with mock.patch.object(weight_sources, "_of_run", lambda _, prefix, *__: prefix):
+            return weight_sources.open_weights(str(tmp_path))
+
+    dry_run(logdir=tmp_path, patience=3, stop_at=4, **flags)
+    assert prefix().endswith("delf_tf2-ckpt/ckpt-4")
+    assert "other commands take those weights" in dry_run(logdir=tmp_path).out
+    assert prefix().endswith("best/ckpt-3")
+
+
+def test_the_last_step_competes_on_the_same_subset_as_the_others(flags, monkeypatch, tmp_path):
+    def validator(plan, cluster, state, learnt, limits):
+        def run(*_):
+            top1 = 0.9 if limits.examples == 13 else 0.5 / int(state.optimizer.iterations.numpy())
+            return {"validation/top1": top1, "validation/loss": 1.0, "validation/examples": limits.examples}
+
+        return types.SimpleNamespace(run=run, steps=1)
+
+    monkeypatch.setattr(Plan, "validator", validator)
+    assert "was 50.00%, at step 1" in dry_run(logdir=tmp_path, validation_examples=5, **flags).out
+    assert [row["validation/examples"] for row in metrics(tmp_path)] == [5] * 8 + [13]

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import secrets
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -64,9 +65,14 @@ class Cluster:
 
         return self.strategy.gather(self.strategy.run(side_by_side, args=(values,)), axis=0)
 
-    def exchange(self, numbers: Sequence[int]) -> np.ndarray:
+    def exchange(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
         """The numbers of every process, a row each. All processes must call it at the same point."""
         return np.array([numbers], np.int64)
+
+    def place_among_processes(self) -> tuple[int, int]:
+        """This one's row in what `exchange` gives, and their number. All processes must call it at the same point."""
+        tokens = self.exchange([token := secrets.randbits(62)])[:, 0].tolist()
+        return tokens.index(token), len(tokens)
 
     def leave(self) -> None:
         """The last call of every process, after which it may exit."""

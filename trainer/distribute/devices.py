@@ -7,7 +7,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -62,6 +64,23 @@ def one_machine(wanted: int) -> Cluster:
     devices = [f"/{device_type}:{number}" for number in range(count)]
     use_new_collective_keys()
     return Cluster(tf.distribute.MirroredStrategy(devices, reduction), device_type)
+
+
+def for_inference(wanted: int) -> Cluster:
+    """One device needs no strategy, and this leaves the choice of devices open for a training that follows."""
+    if (count := wanted or len(tf.config.get_visible_devices("GPU"))) > 1:
+        return one_machine(count)
+    return Cluster(tf.distribute.get_strategy(), "GPU" if tf.config.get_visible_devices("GPU") else "CPU")
+
+
+def plain_mirror(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
+    """Makes each replica's copy an ordinary variable, which the step keeps equal to the others.
+
+    BatchNorm would otherwise ask for statistics that are averaged whenever they are read. That rounds
+    differently on each device count, and would make every save a collective act of all hosts.
+    """
+    mirrored = {"synchronization": tf.VariableSynchronization.ON_WRITE, "aggregation": tf.VariableAggregation.NONE}
+    return create(**options | mirrored)
 
 
 def unused_gpu_advice() -> str | None:

@@ -32,8 +32,8 @@ class WorkerCluster(Cluster):
         super().__post_init__()
         self._exchange = tf.function(self._gather_over_replicas, autograph=False)
 
-    def exchange(self, numbers: Sequence[int]) -> np.ndarray:
-        return self._exchange(tf.constant([numbers], tf.int64)).numpy()[:: self.replicas // self.hosts]
+    def exchange(self, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+        return self._exchange(tf.constant(np.array([numbers], np.int64))).numpy()[:: self.replicas // self.hosts]
 
     def leave(self) -> None:
         """A worker that simply exited could take its part of the last collective with it, before a peer has it.

@@ -1,9 +1,11 @@
 """Keeps the weights that validated best. A resumed run gets those that were best at its checkpoint."""
 
 import dataclasses
+import itertools
 import json
 import os
 import re
+import sys
 from collections.abc import Mapping
 
 import tensorflow as tf
@@ -11,9 +13,10 @@ import tensorflow as tf
 from ...base.errors import UserError
 from ...base.files import checkpoint_files, storage
 from ...base.files.json_data import from_json
-from ...models.weight_names import OUR_MARK
-from ..evaluation import AVERAGED, PREFIX
+from ...base.files.outputs import MARK
 from ..step.state import TrainState
+from ..validation import AVERAGED, PREFIX
+from .history import MetricsFile, is_validated
 
 FOLDER = "best"
 _FILE = re.compile(r"ckpt-(\d+)\.(json|index|data-\d{5}-of-\d{5})")
@@ -39,6 +42,16 @@ def read_best(logdir: str, up_to_step: float = float("inf")) -> Record | None:
         return _read_record(prefix_of(logdir, max(steps))) if steps else None
 
 
+def validations_since(best: Record, logdir: str, up_to_step: int) -> int:
+    rows = MetricsFile(logdir).rows_back_from(up_to_step)
+    return sum(map(is_validated, itertools.takewhile(lambda row: row["step"] > best.step, rows)))
+
+
+def ran_out_of_patience(logdir: str, patience: int) -> bool:
+    best = read_best(logdir) if patience else None
+    return best is not None and validations_since(best, logdir, sys.maxsize) >= patience
+
+
 def _read_record(prefix: str) -> Record:
     try:
         return from_json(Record, json.loads(storage.read_bytes(f"{prefix}.json")))
@@ -55,9 +68,7 @@ class Best:
         self._logdir = logdir
         self._data = data
         self._score_name = score_name
-        self._checkpoint = tf.train.Checkpoint(
-            model=state.task, **{OUR_MARK: tf.Module()}, **state.ema.for_checkpoint()
-        )
+        self._checkpoint = tf.train.Checkpoint(model=state.task, **{MARK: tf.Module()}, **state.ema.for_checkpoint())
         self._record = self._settled = read_best(logdir, step)
         storage.discard_temporaries(os.path.join(logdir, FOLDER))
         self._prune()

@@ -11,9 +11,9 @@ from google.protobuf import text_format
 from ...base.console import notice
 from ...base.errors import UserError, listing, reason
 from ...base.files import checkpoint_files, storage
+from ...base.files.outputs import MARK
 from ...base.signals import Stopped
 from ...base.tf_internals import CheckpointState
-from ...models.weight_names import OUR_MARK
 from ..step.state import TrainState
 
 FOLDER = "delf_tf2-ckpt"
@@ -69,13 +69,13 @@ class Checkpoints:
         self._writing: concurrent.futures.Future[None] | None = None
         self._folder = os.path.join(logdir, FOLDER)
         self._whole = tf.train.Checkpoint(
-            **{OUR_MARK: tf.Module()},
+            **{MARK: tf.Module()},
             model=state.task,
             optimizer=state.optimizer,
             loss_scale=state.loss_scale,
             **state.ema.for_checkpoint(),
         )
-        self._weights = tf.train.Checkpoint(root=state.task, **{OUR_MARK: tf.Module()})
+        self._weights = tf.train.Checkpoint(root=state.task, **{MARK: tf.Module()})
 
     def restore(self, step: int) -> None:
         path = path_of(self._logdir, step)

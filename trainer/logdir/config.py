@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from ...base.errors import UsageError, UserError
 from ...base.files import storage
-from ...base.files.json_data import field
+from ...base.files.json_data import field, from_json
 from ...base.version import VERSION
 from ...settings.options import Option, Values, options_of
 from ...settings.train import TrainSettings
+from .releases import MEANT_BY_FORMAT, Rules
 
 FILE = "config.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,8 @@ class RunConfig:
     recipe_release: str = VERSION  # The release that read `recipe_values`.
     weights_revision: str = ""  # The commit on the Hugging Face Hub that --init_from was read at.
     teacher_digest: str = ""
+    other_classes: list[str] = dataclasses.field(default_factory=list)  # Only its test data has them, and no head.
+    rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
 
 
 def write_config(logdir: str, config: RunConfig) -> None:
@@ -45,6 +48,7 @@ def write_config(logdir: str, config: RunConfig) -> None:
         "versions": versions,
         **dataclasses.asdict(config.settings),
         **{name: value for name, value in vars(config).items() if name != "settings"},
+        "rules": dataclasses.asdict(config.rules),
     }
     text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     storage.write_atomically(os.path.join(logdir, FILE), text.encode(errors="backslashreplace"))
@@ -62,7 +66,7 @@ def read_config(logdir: str) -> RunConfig | None:
             raise UserError(
                 f"{path} has format {document['format_version']}, from a later evenstep. Upgrade to use it."
             )
-        return _from_document(document)
+        return _from_document(MEANT_BY_FORMAT.get(document["format_version"], {}) | document)
     except (ValueError, KeyError, TypeError, AttributeError, UsageError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise UserError(
@@ -71,7 +75,6 @@ def read_config(logdir: str) -> RunConfig | None:
 
 
 def _from_document(document: dict[str, Any]) -> RunConfig:
-    """A setting that is absent is newer than the run, and its default is what the run did."""
     options = options_of(TrainSettings)
     return RunConfig(
         TrainSettings(**{name: _restore(each, document) for name, each in options.items() if name in document}),
@@ -80,9 +83,11 @@ def _from_document(document: dict[str, Any]) -> RunConfig:
         field(document, "training_digest", str),
         {name: tuple(value) if isinstance(value, list) else value for name, value in document["recipe_values"].items()},
         field(document, "changes", list[dict]),
-        field({"recipe_release": "0.1.0"} | document, "recipe_release", str),
-        field({"weights_revision": ""} | document, "weights_revision", str),
-        field({"teacher_digest": ""} | document, "teacher_digest", str),
+        field(document, "recipe_release", str),
+        field(document, "weights_revision", str),
+        field(document, "teacher_digest", str),
+        field(document, "other_classes", list[str]),
+        from_json(Rules, document["rules"]),
     )
 
 

@@ -18,7 +18,7 @@ from tensorboard.util.tensor_util import make_tensor_proto
 from ...base.files import storage
 from ...settings.options import FORGOTTEN, options_of
 from ...settings.train import TrainSettings
-from ..evaluation import PREFIX
+from ..validation import PREFIX
 
 FOLDER = "train_logs"
 _NAME = re.compile(r"events\.out\.tfevents\.(\d+)\.evenstep")
@@ -117,11 +117,9 @@ def _truncate(path: str, step: int, keep_validation: bool) -> bool:
     if not steps:
         storage.remove(path)
     elif any(stale) or not is_whole:
-        with storage.temporary_path(os.path.dirname(path)) as temporary:
-            with tf.io.TFRecordWriter(temporary) as writer:
-                for event in kept:
-                    writer.write(event.SerializeToString())
-            storage.rename(temporary, path)
+        with storage.publishing(path) as staged, tf.io.TFRecordWriter(staged) as writer:
+            for event in kept:
+                writer.write(event.SerializeToString())
     return any(earlier < step for earlier in steps)
 
 

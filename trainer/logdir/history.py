@@ -8,8 +8,8 @@ from typing import Any
 
 from ...base.files import storage
 from ...settings.train import TrainSettings
-from ..evaluation import PREFIX
 from ..summaries import Report
+from ..validation import PREFIX
 from .events import EventLog
 
 FILE = "metrics.jsonl"

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 from official.modeling.optimization import lamb, lars
 
-from .optimizers import ByGroup
+from .groups import ByGroup
 
 
 class Lamb(ByGroup, lamb.LAMB):

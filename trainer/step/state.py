@@ -13,9 +13,11 @@ import tf_keras
 from ...base.errors import UsageError
 from ...models.weight_names import is_in_backbone, named_parts, named_weights
 from ...settings.train import TrainSettings
+from ..distribute.devices import plain_mirror
 from ..protocols import Objective, Task
 from .ema import Ema
-from .optimizers import Optimizer, ParameterGroup, make_optimizer, parameter_groups
+from .groups import ParameterGroup
+from .optimizers import Optimizer, make_optimizer, parameter_groups
 from .precision import LossScale, computing_in
 
 WHOLE_BACKBONE = "backbone"
@@ -68,7 +70,7 @@ def create_state(
     objective_of: Callable[[Task], Objective] = lambda task: task,
 ) -> TrainState:
     """`depths_of` gives the depth of each weight of the task's backbone, for --layer_decay."""
-    with strategy.scope(), tf.variable_creator_scope(_plain_mirror):
+    with strategy.scope(), tf.variable_creator_scope(plain_mirror):
         with tf.variable_creator_scope(_initialised_on_cpu), computing_in(settings.precision):
             task = make_task()
             objective = objective_of(task)
@@ -79,16 +81,6 @@ def create_state(
         groups = parameter_groups(weights, decayed, depths_of(task), settings)
         optimizer = make_optimizer(settings, [(weights[name], group) for name, group in groups.items()])
     return TrainState(task, optimizer, loss_scale, ema, weights, groups, list(statistics.values()), objective)
-
-
-def _plain_mirror(create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
-    """Makes each replica's copy an ordinary variable, which the step keeps equal to the others.
-
-    BatchNorm would otherwise ask for statistics that are averaged whenever they are read. That rounds
-    differently on each device count, and would make every save a collective act of all hosts.
-    """
-    mirrored = {"synchronization": tf.VariableSynchronization.ON_WRITE, "aggregation": tf.VariableAggregation.NONE}
-    return create(**options | mirrored)
 
 
 def _initialised_on_cpu(create: Callable[..., tf.Variable], initial_value: Any, **options: Any) -> tf.Variable:

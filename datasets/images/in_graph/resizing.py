@@ -1,19 +1,16 @@
-"""Resizes photos as `photo_size.resized` does, step for step, and only with ops that ONNX has too.
+"""Resizes photos as Pillow's bicubic filter does, step for step, and only with ops that ONNX has too.
 
 TensorFlow's own bicubic resize is not close enough for a model that attends to fine texture.
 """
 
 import tensorflow as tf
 
-from ..photo_size import REDUCING_GAP, global_factor, scaled_side
+REDUCING_GAP = 3  # Pillow first averages blocks of pixels, as long as this much shrinking is left for the filter.
 
 
-def at_described_size(photos: tf.Tensor, image_size: int, max_side: int) -> tf.Tensor:
-    """Takes and gives a batch of uint8 RGB photos of one size."""
-    shape = tf.shape(photos)
-    sides = tf.cast(shape[1:3], tf.float64)
-    factor = global_factor(sides[1], sides[0], image_size, max_side, math=tf)
-    wanted = scaled_side(sides, factor, math=tf)
+def resized_like_pillow(photos: tf.Tensor, wanted: tf.Tensor) -> tf.Tensor:
+    """Takes and gives a batch of uint8 RGB photos of one size. `wanted` is the height and width, in float64."""
+    sides = tf.cast(tf.shape(photos)[1:3], tf.float64)
     block = tf.maximum(tf.cast(sides / wanted / REDUCING_GAP, tf.int32), 1)
     extents, wanted = tf.cast(sides / tf.cast(block, tf.float64), tf.float32), tf.cast(wanted, tf.float32)
     planes = tf.transpose(_block_means(photos, block), [0, 3, 1, 2])

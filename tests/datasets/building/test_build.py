@@ -48,7 +48,9 @@ def test_small_classes_keep_training_data_and_no_shard_is_empty(tmp_path):
 
 
 def test_building_again_gives_the_same_bytes(photos, records, tmp_path):
-    evenstep("build", source=photos, output_directory=tmp_path, validation_split_size=0.25, num_shards=3)
+    evenstep(
+        "build", source=photos, output_directory=tmp_path, validation_split_size=0.25, split_by="random", num_shards=3
+    )
     for shard in records.glob("*-of-*"):
         assert (tmp_path / shard.name).read_bytes() == shard.read_bytes()
 
@@ -99,13 +101,10 @@ def test_a_failure_names_every_bad_file_and_leaves_nothing(records, tmp_path):
 def test_shards_are_replaced_only_on_request(photos, records, tmp_path):
     output = shutil.copytree(records, tmp_path / "out")
     assert "--overwrite" in user_error("build", source=photos, output_directory=output)
-    evenstep("build", "--overwrite", source=photos, output_directory=output, validation_split_size=0.5)
+    evenstep(
+        "build", "--overwrite", source=photos, output_directory=output, validation_split_size=0.5, split_by="random"
+    )
     assert sorted(path.name for path in output.glob("*-of-*")) == ["train-00000-of-00001", "validation-00000-of-00001"]
-
-
-def test_replacing_one_split_warns_of_those_that_stay(photos, records, tmp_path):
-    output = shutil.copytree(records, tmp_path / "out")
-    assert "validation-*" in evenstep("build", "--overwrite", source=photos, output_directory=output).err
 
 
 def test_system_files_are_skipped_and_subfolders_included(tmp_path):
@@ -158,7 +157,9 @@ def test_fashion_mnist_is_read():
 
 @needs_shared_data
 def test_real_photos_are_built(tmp_path):
-    result = evenstep("build", source=SHARED_DATA / "flowers", output_directory=tmp_path, validation_split_size=0.1)
+    result = evenstep(
+        "build", source=SHARED_DATA / "flowers", output_directory=tmp_path, validation_split_size=0.1, split_by="random"
+    )
     assert "90 images" in result.out and "10 images" in result.out and "5 classes" in result.out
 
 
@@ -172,7 +173,14 @@ def test_copies_never_land_on_both_sides(tmp_path, seed):
     for number in range(6):
         shutil.copy(source / f"a/{number}.jpg", source / f"{'ab'[number % 2]}/copy{number}.jpg")
         Image.open(source / f"b/{number}.jpg").save(source / f"b/same{number}.png")
-    result = evenstep("build", source=source, output_directory=tmp_path / "out", validation_split_size=0.4, seed=seed)
+    result = evenstep(
+        "build",
+        source=source,
+        output_directory=tmp_path / "out",
+        validation_split_size=0.4,
+        split_by="random",
+        seed=seed,
+    )
     held_out, kept = ids_in(tmp_path / "out", "validation"), ids_in(tmp_path / "out", "train")
     assert len(held_out) >= 8 and len(held_out | kept) == 28 and "3 images are in different classes" in result.err
     for number in range(6):

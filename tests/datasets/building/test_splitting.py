@@ -8,7 +8,8 @@ import pytest
 from evenstep.datasets.building.encoding import ValidImage
 from evenstep.datasets.building.exclusion import without_excluded
 from evenstep.datasets.building.splitting import split_and_shuffle
-from evenstep.datasets.sources.source import Source, SourceImage
+from evenstep.datasets.photos.photo import Photo
+from evenstep.datasets.sources.source import Source
 from evenstep.lookalikes.clustering import colours_of, lookalike_groups, scene_descriptors
 from evenstep.settings.build import BuildSettings
 from evenstep_api import UserError
@@ -24,7 +25,9 @@ def unit(rows):
 def test_groups_stay_whole_and_each_class_gets_about_its_share(seed):
     random = np.random.default_rng(seed)
     images = [
-        ValidImage(SourceImage(str(n), "abc"[n % 3], "", split="train", group=f"patient {group}"), b"%d" % n, 1, True)
+        ValidImage(
+            Photo(str(n), "abc"[n % 3], "", split="train", group=f"patient {group}", identities=(n + 1,)), 1, True
+        )
         for n, group in enumerate(random.integers(0, 60, 300))
     ]
     splits = split_and_shuffle(images, "train", 0.2, seed)
@@ -52,7 +55,7 @@ def test_build_stores_the_groups_of_look_alikes(photos, stand_in_hub, tmp_path):
 
 def left_after(text, tmp_path, encoding="utf-8"):
     places = [("train", "cat/1.jpg"), ("test", "cat/1.jpg"), ("train", "=é,2.jpg"), ("train", "3.jpg")]
-    source = Source([SourceImage(name, "cat", name, split=split) for split, name in places], ["cat"])
+    source = Source([Photo(name, "cat", name, split=split) for split, name in places], ["cat"])
     (tmp_path / "list").write_text(text, encoding)
     kept = without_excluded(source, BuildSettings(exclude=str(tmp_path / "list"))).images
     return [places.index((each.split, each.name)) for each in kept]
@@ -67,7 +70,7 @@ def test_exclude_takes_ids_or_findings_however_they_were_saved(tmp_path, encodin
 
 def test_exclude_takes_relative_paths_for_a_source_that_is_named_in_full(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    source = Source([SourceImage(name, "cat", str(tmp_path / "photos" / name)) for name in ("1.jpg", "2.jpg")], ["cat"])
+    source = Source([Photo(name, "cat", str(tmp_path / "photos" / name)) for name in ("1.jpg", "2.jpg")], ["cat"])
     (tmp_path / "list").write_text("photos/1.jpg\n")
     assert [each.name for each in without_excluded(source, BuildSettings(exclude="list")).images] == ["2.jpg"]
 

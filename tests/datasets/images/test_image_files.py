@@ -13,8 +13,8 @@ from evenstep.datasets.building.encoding import encode, survey
 from evenstep.datasets.images.decoding import decode_image
 from evenstep.datasets.images.headers import UnusableImage, read_header
 from evenstep.datasets.images.reading import UnreadableImage, picture_of
+from evenstep.datasets.photos.photo import Photo
 from evenstep.datasets.preprocessing.chain import Preprocessing
-from evenstep.datasets.sources.source import SourceImage
 from tests.harness import SHARED_DATA, finish, launch, needs_shared_data
 from tests.samples import encoded, example, raw_png, write_shard
 
@@ -51,7 +51,7 @@ def shown_by_pillow(content):
 def built(tmp_path):
     def build(content):
         (tmp_path / "wrong.gif").write_bytes(content)
-        return encode(survey([SourceImage("", "", str(tmp_path / "wrong.gif"))], 0, False)[0], 0).content
+        return encode(survey([Photo("", "", str(tmp_path / "wrong.gif"))], 0, False)[0], 0).content
 
     return build
 

@@ -11,9 +11,8 @@ from PIL import Image, PngImagePlugin
 
 from evenstep.datasets.images.in_graph.orientation import orientation_of
 from evenstep.datasets.images.in_graph.reading import read_upright
-from evenstep.datasets.images.in_graph.resizing import at_described_size
-from evenstep.datasets.images.photo_size import global_factor, resized
 from evenstep.datasets.images.reading import read_picture
+from evenstep.inference.search_view import SearchView
 from tests.harness import SHARED_DATA, needs_shared_data
 
 XMP = '<x:xmpmeta><rdf:Description tiff:Orientation="8"/></x:xmpmeta>'
@@ -111,7 +110,8 @@ def test_files_of_other_programs_are_read_alike():
 
 
 @pytest.mark.parametrize("max_side", [0, 40])
-def test_photos_of_any_shape_are_resized_as_in_pillow(max_side):
+@pytest.mark.parametrize("rounds_shapes", [False, True])
+def test_photos_of_any_shape_are_resized_as_in_pillow(max_side, rounds_shapes):
     for size in (
         (1, 1),
         (5, 3),
@@ -124,8 +124,9 @@ def test_photos_of_any_shape_are_resized_as_in_pillow(max_side):
         (2, 150),
         (90, 700),
     ):
-        expected = resized(photo := noise(*size), global_factor(*size, 24, max_side))
-        [actual] = at_described_size(tf.constant(np.asarray(photo)[None]), 24, max_side).numpy()
+        view = SearchView(24, max_side=max_side, rounds_shapes=rounds_shapes)
+        expected = view.pixels(photo := noise(*size))
+        [actual] = view.in_graph(tf.constant(np.asarray(photo)[None])).numpy()
         differences = np.abs(actual.astype(int) - expected)
         assert differences.max() <= 1 and differences.mean() < 0.01, size
 

@@ -116,6 +116,6 @@ def test_a_host_reads_only_its_share(numbered):
 
 @pytest.mark.parametrize(("examples", "hosts"), [(1, 4), (13, 2), pytest.param(300, 4, marks=pytest.mark.slow)])
 def test_validation_has_each_example_once_on_any_hosts(numbered, examples, hosts):
-    feed = ValidationFeed(*numbered(examples), at_most=1000, batch_size=8)
+    feed = ValidationFeed(*numbered(examples), np.arange(examples), batch_size=8)
     batches = global_batches(feed.batches, feed.steps, hosts)
     assert sorted(batches["labels"][batches["mask"]]) == list(range(examples))

@@ -11,7 +11,7 @@ import tensorflow as tf
 from evenstep.base.errors import UserError
 from evenstep.datasets.sources.registry import read_source
 from evenstep.settings.build import BuildSettings
-from tests.harness import evenstep
+from tests.harness import ROOT, evenstep
 from tests.samples import dot, read_examples
 
 
@@ -220,5 +220,5 @@ def test_a_bad_table_is_reported_without_tensorflow(tmp_path):
     write("a.jpg", list_dot_csv="path,label\nb.jpg,\na.jpg,x")
     build = ["build", f"--source={tmp_path}/list.csv", f"--output_directory={tmp_path}/out"]
     script = f"import main, sys; main.main({build}); sys.exit('tensorflow' in sys.modules)"
-    result = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], capture_output=True)
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
     assert result.returncode == 0 and b"line 2 has no label" in result.stderr

@@ -138,7 +138,14 @@ def test_flags_settle_what_is_ambiguous(folder):
 def test_a_table_builds_the_same_records_as_folders(photos, records, tmp_path):
     source = shutil.copytree(photos, tmp_path / "in") / "list.csv"
     source.write_text("".join(f"{path.parent.name};{path.relative_to(photos)}\n" for path in photos.glob("*/*")))
-    evenstep("build", source=source, output_directory=tmp_path / "out", validation_split_size=0.25, num_shards=3)
+    evenstep(
+        "build",
+        source=source,
+        output_directory=tmp_path / "out",
+        validation_split_size=0.25,
+        split_by="random",
+        num_shards=3,
+    )
     for path in [*records.glob("*-of-*"), records / "labels.txt"]:
         assert (tmp_path / "out" / path.name).read_bytes() == path.read_bytes()
 

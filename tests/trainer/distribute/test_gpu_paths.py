@@ -12,7 +12,8 @@ from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 
 from evenstep import flags
 from evenstep.base.runtime import borrowing_tensorflow
-from evenstep.commands.train import make_validator
+from evenstep.datasets.photos.learnt import NOTHING
+from evenstep.evaluation.validation import Limits
 from evenstep.models.tasks.delf import Delf
 from evenstep.planning.plan import plan_run
 from evenstep.trainer.distribute import devices, strategies
@@ -57,9 +58,8 @@ def traced_steps(replicas, **options):
         yield Steps(cluster, state, feed, plan.settings)._traced_step.get_concrete_function(
             batch, tf.TensorSpec([], tf.bool)
         )
-        validator = make_validator(plan, cluster, state, 8)
-        batch = distribute(validator._feeds[""].batches).element_spec
-        yield tf.function(validator._sum_batch, autograph=False).get_concrete_function(batch, "")
+        collector = plan.validator(cluster, state, NOTHING, Limits(8, 0)).scorers[0].collectors[""]
+        yield collector._next.get_concrete_function(iter(collector._batches))
 
 
 def nodes_of(function):

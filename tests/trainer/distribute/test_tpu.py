@@ -4,11 +4,11 @@ import pytest
 import tensorflow as tf
 
 from evenstep import flags
-from evenstep.evaluation.evaluating import scored_feeds
+from evenstep.datasets.photos.learnt import NOTHING
+from evenstep.evaluation.validation import Limits
 from evenstep.models.tasks.registry import build_task
 from evenstep.planning.plan import plan_run
 from evenstep.trainer.distribute.cluster import Cluster
-from evenstep.trainer.evaluation import Validator
 from evenstep.trainer.step.state import create_state
 from evenstep.trainer.step.steps import Steps
 from tests.harness import arguments, dry_run, metrics, quick_run, user_error
@@ -94,12 +94,11 @@ def test_all_that_a_replica_does_compiles_with_xla_on_static_numbers(delg, tmp_p
     cluster, host = Cluster(tf.distribute.get_strategy(), "TPU"), tf.distribute.InputContext()
     plan = plan_run(flags.parse("train", arguments(logdir=tmp_path, weight_decay=0.1, **delg | options)), cluster)
     state = create_state(cluster.strategy, lambda: build_task(plan.settings, 3), plan.settings)
-    validation, _ = scored_feeds(plan.data, plan.pp_eval, plan.settings.micro_batch_size, False)
     steps = Steps(cluster, state, plan.training_feed(), plan.settings)
-    validator = Validator(cluster, state.task, state.ema, validation, plan.settings)
+    collector = plan.validator(cluster, state, NOTHING, Limits(99, 0)).scorers[0].collectors[""]
     work = [
         (lambda batch: steps._replica_step(batch, tf.constant(True)), plan.training_feed().batches(0, host)),
-        (lambda batch: validator._sum_on_replica(batch, ""), validation[""].batches(host)),
+        (collector.values_of, collector.feed.batches(host)),
     ]
     for replica_work, batches in work:
         assert all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in batches.element_spec.values())

@@ -109,7 +109,9 @@ def test_the_best_weights_of_the_last_written_step_stay(mlp, records, tmp_path, 
     hold_saves()
     kept, write = {}, Checkpoints._write
     score = loop.Loop._score
-    monkeypatch.setattr(loop.Loop, "_score", lambda self: score(self) | {"validation/top1": self.step / 10})
+    monkeypatch.setattr(
+        loop.Loop, "_score", lambda self, validator: score(self, validator) | {"validation/top1": self.step / 10}
+    )
 
     def noting(self, step, *contents):
         write(self, step, *contents)
@@ -137,7 +139,7 @@ def test_a_failed_save_hides_no_error_of_a_validation(
     """Diverged weights are never saved, and those before a bad record always are."""
     hold_saves()
     if error is Diverged:
-        monkeypatch.setattr(loop.Loop, "_score", lambda _: {"validation/loss": float("nan")})
+        monkeypatch.setattr(loop.Loop, "_score", lambda *_: {"validation/loss": float("nan")})
     else:
         monkeypatch.setattr(loop.Loop, "_score", mock.Mock(side_effect=UserError("A bad record at step 5.")))
     flags = {"validation_file_pattern": records / "validation-*", "eval_interval": 5, "save_interval": 2}

@@ -10,9 +10,9 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from evenstep.base.files import locking
-from evenstep.trainer.evaluation import Validator
 from evenstep.trainer.logdir import checkpoints, events
 from evenstep.trainer.step.steps import Steps
+from evenstep.trainer.validation import Validator
 from tests.harness import (
     assert_identical_runs,
     config,
@@ -168,7 +168,9 @@ def test_a_shipped_recipe_that_a_new_release_changed_leaves_an_older_run_as_it_w
     recipe.write_text("".join(f"--{name}={value}\n" for name, value in mlp.items()))
     dry_run(logdir=logdir, recipe="ours", stop_at=1)
     newer_keys = ("recipe_release", "fake_data", "profile_steps")
-    (logdir / "config.json").write_text(json.dumps({k: v for k, v in config(logdir).items() if k not in newer_keys}))
+    (logdir / "config.json").write_text(
+        json.dumps({k: v for k, v in config(logdir).items() if k not in newer_keys} | {"format_version": 1})
+    )
     recipe.write_text(recipe.read_text() + "--zero_head\n--initial_lr=0.5\n")
     dry_run(logdir=logdir, stop_at=2)
     assert "Finished at step 6" in dry_run(logdir=logdir, recipe="ours").out
@@ -204,7 +206,7 @@ def test_another_trainers_logdir_is_left_untouched(partial, mlp):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda document: json.dumps(document | {"format_version": 2}), "later evenstep"),
+        (lambda document: json.dumps(document | {"format_version": 3}), "later evenstep"),
         (lambda document: json.dumps(document | {"batch_size": "8"}), '"batch_size" cannot be "8"'),
         (lambda document: json.dumps(document)[:-9], "damaged"),
         (lambda document: "[]", "damaged"),
@@ -263,7 +265,14 @@ def test_a_full_disk_is_explained_and_costs_no_checkpoint(partial, whole):
 
 @pytest.mark.slow
 def test_data_and_logdir_work_on_a_remote_file_system(photos, validated, whole):
-    evenstep("build", source=photos, output_directory="ram://bucket/data", validation_split_size=0.25, num_shards=3)
+    evenstep(
+        "build",
+        source=photos,
+        output_directory="ram://bucket/data",
+        validation_split_size=0.25,
+        num_shards=3,
+        split_by="random",
+    )
     data = {
         "train_file_pattern": "ram://bucket/data/train-*",
         "validation_file_pattern": "ram://bucket/data/validation@3",

@@ -1,17 +1,43 @@
-"""The words by which folders, files and cells name a split."""
+"""What each split is for, and the words by which folders, files and cells name one."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-TRAIN, VALIDATION, TEST = "train", "validation", "test"
+from ...base.errors import UsageError
+from .photo import Photo
+
+TRAIN, VALIDATION, TEST, QUERY, GALLERY = "train", "validation", "test", "query", "gallery"
+# Only TRAIN is learnt. For each other purpose, the first of these splits that a source has is taken.
+CLASSIFIED = (TEST, VALIDATION, QUERY)
+ASKING = (QUERY, TEST, VALIDATION)
+SEARCHED = (GALLERY, TRAIN)
 _SPLITS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing"), TEST),
-    **{name: name for name in ("query", "gallery")},
+    **{name: name for name in (QUERY, GALLERY)},
 }
 _HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}\b.*")
+
+
+def split_for(purpose: Sequence[str], photos: Iterable[Photo], source: str, otherwise: str = "") -> str:
+    """A source with one split has that for every purpose."""
+    present = splits_of(photos)
+    if split := next((each for each in purpose if each in present), min(present) if len(present) == 1 else otherwise):
+        return split
+    raise UsageError(
+        f"--source={source} has the splits {', '.join(sorted(present))}, but none called {' or '.join(purpose)}. "
+        "Name one split's folder or files, or take all with --split_column=none."
+    )
+
+
+def splits_of(photos: Iterable[Photo]) -> set[str]:
+    return {photo.split or TRAIN for photo in photos}
+
+
+def photos_of(split: str, photos: Iterable[Photo]) -> list[Photo]:
+    return [photo for photo in photos if (photo.split or TRAIN) == split]
 
 
 def split_called(word: str) -> str:

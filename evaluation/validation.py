@@ -1,0 +1,71 @@
+"""The scorers of a run's validation."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..datasets.photos.learnt import Learnt
+from ..datasets.pipeline.validation_feed import ValidationFeed
+from ..datasets.records.record_set import RecordSet
+from ..datasets.sets.opening import OpenedData
+from ..inference.model import TrainedModel
+from ..scoring import retrieval
+from ..scoring.classes import scores_by_set
+from ..settings.build import RANDOM
+from ..trainer.protocols import OnBadRecords, Scorer, ShouldContinue
+from ..trainer.validation import Collector
+from . import record_sets
+from .outputs import Describing, Tolerance, describer_of
+
+
+class Limits(NamedTuple):
+    examples: int  # Of each set.
+    searched: int  # Of the validation and training photos together, if the first search in the others. Otherwise 0.
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassScorer:
+    collectors: Mapping[str, Collector]
+    left_out: Mapping[str, float]
+
+    @property
+    def steps(self) -> int:
+        return sum(each.feed.steps for each in self.collectors.values())
+
+    def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, float] | None:
+        by_set = {}
+        for name, collector in self.collectors.items():
+            if (rows := collector.run(should_continue, on_bad_records)) is None:
+                return None
+            by_set[name] = rows
+        return scores_by_set(by_set) | dict(self.left_out)
+
+
+class SearchScorer:
+    def __init__(self, describing: Describing, max_bad_records: int) -> None:
+        self._describing, self._max_bad_records, self.steps = describing, max_bad_records, describing.steps
+
+    def run(self, should_continue: ShouldContinue, _: OnBadRecords) -> dict[str, float] | None:
+        described = self._describing.run(should_continue, Tolerance(self._max_bad_records))
+        return retrieval.search(described[0], described[1]).scores() if described else None
+
+
+def scorers(model: TrainedModel, data: OpenedData, train: RecordSet, learnt: Learnt, limits: Limits) -> list[Scorer]:
+    settings, unlearnt = model.settings, record_sets.unlearnt_records(data, learnt)
+    batch_size, collectors = model.cluster.replicas * settings.micro_batch_size, {}
+    for name, records in data.validations.items():
+        if len(numbers := record_sets.at_most(limits.examples, unlearnt[records], len(records))):
+            feed = ValidationFeed(records, model.preprocessing, numbers, batch_size, settings.max_bad_records > 0)
+            collectors[name] = Collector(model.cluster, model.task, feed, settings)
+    made: list[Scorer] = [
+        ClassScorer(collectors, {tag: n for tag, n in record_sets.learnt_counts(data, unlearnt).items() if n})
+    ]
+    if data.retrieval:
+        sets = record_sets.named_search(data, unlearnt, limits.examples, settings.split_by != RANDOM)
+    elif limits.searched:
+        sets = record_sets.search_in_training(
+            held_out := data.validations[""], unlearnt[held_out], train, limits.searched
+        )
+    else:
+        return made
+    return [*made, SearchScorer(Describing(describer_of(model), model, *sets), settings.max_bad_records)]
