@@ -1,6 +1,6 @@
 """The private parts of TensorFlow 2.20 that evenstep uses. Look here first when upgrading it.
 
-`trainer.step.optimizers` also overrides private methods of Keras's optimisers.
+`trainer.step` also overrides private methods of Keras's optimisers.
 """
 
 import contextlib

@@ -22,11 +22,14 @@ from ..datasets.photos.splits import ASKING
 from ..inference.model import TrainedModel
 from ..retrieval.indexing import HOW_TO_UPDATE
 from ..retrieval.photos import source_photos
+from ..retrieval.recognition import VOTERS
 from ..retrieval.results_page import report_page
 from ..retrieval.searcher import Answer, Searcher
 from ..scoring.result_files import image_id, recognition_table, require_own_ids
 from ..scoring.revisited import read_ground_truth
 from ..settings.retrieval import SearchSettings
+
+_COSINE_OF_A_COPY = 0.9999
 
 
 def search(settings: SearchSettings) -> Iterator[Answer]:
@@ -133,8 +136,9 @@ def _is_seen(query: Origin, answer: Answer, model: TrainedModel) -> bool:
         forms = forms_of(read_picture(query, model.white_level), model.learnt.sides)
     except UnreadableImage:
         return False
-    found = (rgb_or_none(each["path"], model.white_level) for each in answer["results"])
-    return bool(model.learnt.has(forms)) or forms[0] in map(identity_of, filter(None, found))
+    nearest = answer["results"][:VOTERS] if (answer["score"] or 0) > _COSINE_OF_A_COPY else []
+    found = filter(None, (rgb_or_none(each["path"], model.white_level) for each in nearest))
+    return bool(model.learnt.has(forms)) or any(identity_of(each) in forms for each in found)
 
 
 def _write_table(path: str, answers: list[Answer]) -> None:

@@ -2,23 +2,21 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
 
 from ..base.console import say
 from ..base.files.locking import Lease
 from ..base.signals import Stopped, StopRequest, deferring_stop
 from ..datasets.photos.splits import TEST
-from ..evaluation.validation import Limits
-from ..inference import lineage
+from ..datasets.records.identities import LONG_WAIT
 from ..planning.plan import connect, earlier_run, plan_run
 from ..planning.planned_run import Plan
 from ..planning.source_records import unused_splits
 from ..planning.summary import say_summary
+from ..planning.validating import complete_learnt, record_learnt, validators
 from ..settings.data_refs import source_folder
 from ..settings.layers import TrainRequest
 from ..settings.train import TrainFlags, TrainSettings
@@ -36,7 +34,6 @@ from ..trainer.loop import Loop
 from ..trainer.profiling import Profiler
 from ..trainer.progress import Progress, describe_scores
 from ..trainer.step.state import TrainState
-from ..trainer.validation import Validator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,13 +95,13 @@ def _train(plan: Plan, cluster: Cluster, lease: Lease | None) -> tuple[int, bool
         if cluster.is_chief:
             config = announce_changes(plan.earlier, plan.config, plan.first_step) if plan.earlier else plan.config
             with ownership.writing_to(settings.logdir):
-                _record_learnt(plan)
+                record_learnt(plan)
                 write_config(settings.logdir, config)
         say_summary(plan, cluster, state, loaded)
         loop = _assemble(plan, cluster, lease, state, stop_request, stack)
         loop.run(plan.validation_pending)
-        if cluster.is_chief and not loop.stop_signal:  # If no validation has needed it yet.
-            lineage.complete(settings.logdir, plan.train, lambda: stop_request.signal_number)
+        if cluster.is_chief and (loop.step >= settings.max_iters or len(plan.train or ()) < LONG_WAIT):
+            complete_learnt(plan, stop_request)  # If no validation has needed it. Others can still work it out.
     if loop.stop_signal:
         say(f"Step {loop.step} is saved. The same command resumes from there." if loop.step else "No step was taken.")
         cluster.leave()
@@ -137,7 +134,7 @@ def _assemble(
         state=state,
         cadence=plan.cadence,
         feed=plan.training_feed(),
-        validator_at=_validators(plan, cluster, state, stop),
+        validator_at=validators(plan, cluster, state, stop),
         bad_records=BadRecords(
             cluster, settings.logdir, settings.max_bad_records, plan.data.describe_bad_records(), step
         ),
@@ -152,39 +149,6 @@ def _assemble(
         step=step,
         validations_without_gain=plan.validations_without_gain,
     )
-
-
-def _record_learnt(plan: Plan) -> None:
-    """All that is known without decoding. A new run replaces what a start that never saved has left."""
-    logdir = plan.settings.logdir
-    if plan.inherited or not lineage.has(logdir, lineage.INHERITED):
-        lineage.write(logdir, lineage.INHERITED, plan.inherited or lineage.inherited_by(plan.settings))
-    if plan.inherited or not lineage.has(logdir, lineage.OWN):
-        lineage.write(logdir, lineage.OWN, plan.own_learnt)
-
-
-def _completes_learnt(plan: Plan, cluster: Cluster, stop: StopRequest) -> bool:
-    """False if a signal came first."""
-    with cluster.together("record which photos the run learns"):
-        is_complete = cluster.is_chief and lineage.complete(
-            plan.settings.logdir, plan.train, lambda: stop.signal_number
-        )
-    return bool(cluster.exchange([is_complete]).any())
-
-
-def _validators(
-    plan: Plan, cluster: Cluster, state: TrainState, stop: StopRequest
-) -> Callable[[int, bool], Validator | None]:
-    @functools.cache
-    def made(limits: Limits, _knows_own: bool) -> Validator:
-        return plan.validator(cluster, state, lineage.recorded(plan.settings.logdir), limits)
-
-    def validator_at(step: int, is_whole: bool) -> Validator | None:
-        if step and not _completes_learnt(plan, cluster, stop):
-            return None
-        return made(plan.limits(is_whole), bool(step) or plan.own_learnt is not None)
-
-    return validator_at
 
 
 def run(request: TrainRequest) -> None:

@@ -15,6 +15,7 @@ from ..datasets.photos.finding import find_photos
 from ..datasets.photos.groups import inseparable
 from ..datasets.photos.photo import Photo
 from ..datasets.photos.splits import ASKING
+from ..datasets.records.contents import photos_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.sets.locating import with_source_queries
 from ..datasets.sets.opening import open_scored_data
@@ -121,21 +122,15 @@ def _of_records(model: TrainedModel, settings: EvalSettings) -> _Sets:
     if data.retrieval:
         queries, gallery = record_sets.named_search(data, unlearnt, len(data.retrieval["query"]), by_lookalikes)
         queries = record_sets.with_groups(queries, by_lookalikes)
-    elif (
-        _searches_in_training(model, settings)
-        and (held_out := data.validations.get(""))
-        and not held_out.is_multi_label
-    ):
+    elif _searches_in_training(model, settings) and "" in labelled and labelled[""][1].ndim == 1:
         if (train := lineage.training_records(model.logdir)) is None:
             notice(
                 "the run's training data is gone, so there is nothing to search in. To score its search, add --source."
             )
         else:
-            queries, gallery = record_sets.search_in_training(
-                held_out, unlearnt[held_out], train, flags.validation_examples
-            )
-            grouped = {each.origin: each for each in labelled[""][0]}
-            queries = [grouped[each.origin] for each in queries]
+            held_out = labelled[""][0]
+            queries = [held_out[n] for n in record_sets.sample(np.arange(len(held_out)), flags.validation_examples)]
+            gallery = photos_in(train, train.labelled().tolist())
     if settings.expand and not queries:
         raise UsageError("--expand is for retrieval. Add --source, or --query_file_pattern and --index_file_pattern.")
     tolerance = Tolerance(flags.max_bad_records - len(data.bad_record_keys))

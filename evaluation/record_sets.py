@@ -86,17 +86,21 @@ def search_in_training(
 ) -> tuple[list[Photo], list[Photo]]:
     """`most` photos in all. Of more, a fixed sample of queries searches first among the photos of their classes."""
     rows = train.labelled()
-    queries = identified(held_out, _sample(numbers, max(1, most // 4, most - len(rows))))
+    queries = identified(held_out, sample(numbers, max(1, most // 4, most - len(rows))))
     if len(rows) > (room := max(1, most - len(queries))):
+        notice(
+            f"validation searches in {room:,} of the {len(rows):,} training photos. Its mAP@100 picks the best "
+            "weights, and is higher than that of `eval`, which searches in all."
+        )
         labels, firsts = np.unique(train.labels[rows, 0], return_index=True)
         asked = {each.class_name for each in queries}
         is_wanted = np.isin(train.labels[rows, 0], labels[[train.class_names_of(n)[0] in asked for n in rows[firsts]]])
-        wanted = _sample(rows[is_wanted], room)
-        rows = np.union1d(wanted, _sample(rows[~is_wanted], room - len(wanted)))
+        wanted = sample(rows[is_wanted], room)
+        rows = np.union1d(wanted, sample(rows[~is_wanted], room - len(wanted)))
     return queries, photos_in(train, rows.tolist())
 
 
-def _sample(numbers: np.ndarray, count: int) -> np.ndarray:
+def sample(numbers: np.ndarray, count: int) -> np.ndarray:
     return numbers[fixed_subset(len(numbers), count).numpy()]
 
 

@@ -45,16 +45,18 @@ class ScoredSource:
             notice(f"scoring the source's {split} split{f', which searches in its {searched} split' * searches}.")
         photos = self._identified([each for each in self._photos if (each.split or splits.TRAIN) in (split, searched)])
         own = splits.photos_of(split, photos)
-        is_learnt = [bool(self._model.learnt.has(each.identities)) for each in own]
-        left_out(f"--source={self._settings.source}", sum(is_learnt), len(own))
+        learnt = {each.identities for each in own if self._model.learnt.has(each.identities)}
+        count = sum(each.identities in learnt for each in own)
+        left_out(f"--source={self._settings.source}", count, len(own))
+        is_own_gallery = searches and searched == split
+        own = own if is_own_gallery else [each for each in own if each.identities not in learnt]
         own = with_lookalike_groups(own) if self._settings.groups_lookalikes else own
-        new = [photo for photo, is_old in zip(own, is_learnt, strict=True) if not is_old]
-        if searched != split:
-            return new, splits.photos_of(searched, photos), sum(is_learnt)
-        # As in training, the new photos of a class search among its learnt ones. If it has none, among each other.
-        taught = {photo.class_name for photo, is_old in zip(own, is_learnt, strict=True) if is_old}
-        gallery = [each for each, is_old in zip(own, is_learnt, strict=True) if is_old or each.class_name not in taught]
-        return new, gallery, sum(is_learnt)
+        new = [each for each in own if each.identities not in learnt]
+        if not is_own_gallery:
+            return new, splits.photos_of(searched, photos) if searches else [], count
+        # In the run's own source, the held-out photos of a class search among its learnt ones, as in training.
+        taught = {each.class_name for each in own if each.identities in learnt} if count >= len(new) else set()
+        return new, [each for each in own if each.identities in learnt or each.class_name not in taught], count
 
     def labels_of(self, photos: list[Photo], known: list[str]) -> np.ndarray:
         """A row of the model's class numbers for each photo, padded with -1."""
@@ -73,12 +75,11 @@ class ScoredSource:
         return splits.split_for(purpose, self._photos, self._settings.source)
 
     def _identified(self, photos: list[Photo]) -> list[Photo]:
-        """In the run's own source, wherever that lies now, its --exclude still holds."""
+        """The run's --exclude still holds, wherever its source lies now, unless no other photo is there."""
         learnt, logdir = self._model.learnt, self._model.logdir
         photos = [each.source for each in survey(photos, 0, self._settings.allow_unreadable, learnt.sides, "scored")]
-        is_runs_own = any(learnt.has(each.identities) for each in photos)
-        excluded = (lineage.read(logdir, lineage.EXCLUDED) if is_runs_own else None) or NOTHING
-        return [each for each in photos if not excluded.has(each.identities)]
+        excluded = (lineage.read(logdir, lineage.EXCLUDED) if logdir else None) or NOTHING
+        return [each for each in photos if not excluded.has(each.identities)] or photos
 
 
 def _reading(settings: EvalSettings, model: TrainedModel) -> BuildSettings:

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Callable
 
 from ..base.console import notice
 from ..base.errors import UserError, reason
@@ -39,7 +38,7 @@ def learnt_by(logdir: str, descendants: frozenset[str] = frozenset()) -> Learnt:
 
 def inherited_by(flags: TrainFlags, descendants: frozenset[str] = frozenset()) -> Learnt:
     learnt = NOTHING
-    for weights in (flags.init_from, flags.teacher):
+    for weights in (flags.weight_source, flags.teacher):
         if weights and not hub.is_on_hub(weights) and our_config(logdir := logdir_around(weights)):
             learnt |= learnt_by(logdir, descendants)
     return learnt
@@ -54,10 +53,6 @@ def training_records(logdir: str) -> RecordSet | None:
         if (records := open_run_data(flags, Indexer()).train).digest == config.training_digest:
             return records
     return None
-
-
-def recorded(logdir: str) -> Learnt:
-    return (read(logdir, OWN) or NOTHING) | (read(logdir, INHERITED) or NOTHING)
 
 
 def has(logdir: str, name: str) -> bool:
@@ -86,21 +81,6 @@ def write(logdir: str, name: str, learnt: Learnt | None) -> None:
             storage.remove(path)
         else:
             write_arrays(path, FORMAT_VERSION, identities=learnt.identities, sides=sorted(learnt.sides))
-
-
-def complete(logdir: str, train: RecordSet | None, is_stopping: Callable[[], object]) -> bool:
-    """For records that `build` did not write, this decodes them all. False if a stop leaves that for later."""
-    try:
-        if train is not None and not has(logdir, OWN):
-            write(logdir, OWN, identities_in(train, is_stopping).as_learnt())
-    except InterruptedError:
-        return False
-    return True
-
-
-def copy_record(logdir: str, target: str) -> None:
-    for name in (OWN, INHERITED):
-        write(target, name, read(logdir, name) if logdir else NOTHING)
 
 
 def _worked_out(logdir: str) -> Learnt:

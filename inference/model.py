@@ -16,7 +16,7 @@ from ..base.files import checkpoint_files
 from ..datasets.images.decoding import luminance
 from ..datasets.images.origins import Origin
 from ..datasets.images.reading import Picture, read_picture
-from ..datasets.photos.learnt import Learnt
+from ..datasets.photos.learnt import NOTHING, Learnt
 from ..datasets.preprocessing.chain import Preprocessing
 from ..models.backbones.backbone import Backbone
 from ..models.backbones.registry import find_backbone
@@ -92,7 +92,8 @@ class TrainedModel:
         """Writes the checkpoint and config.json that `open_model` needs."""
         checkpoint_files.write(tf.train.Checkpoint(model=self.task), checkpoints.path_of(logdir, 1))
         write_config(logdir, RunConfig(self.settings, self.class_names, 0, "", {}, [], rules=self.rules))
-        lineage.copy_record(self.logdir, logdir)
+        lineage.write(logdir, lineage.OWN, self.learnt)
+        lineage.write(logdir, lineage.INHERITED, NOTHING)
 
 
 def open_model(choice: ModelChoice, devices: int = 1, within: str = "", remedy: str = "") -> TrainedModel:

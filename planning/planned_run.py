@@ -76,7 +76,7 @@ class Plan:
         """For --patience: those since the best one, if that was scored on the same data."""
         logdir, best_by = self.settings.logdir, self.best_by()
         best = read_best(logdir, self.first_step) if self.settings.patience and self.first_step else None
-        if best is None or best_by is None or best.data != best_by[1]:
+        if best is None or best_by is None or not best.data.startswith(best_by[1]):
             return 0
         return validations_since(best, logdir, self.first_step)
 

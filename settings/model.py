@@ -60,7 +60,6 @@ class ModelFlags:
     freeze: str = option(
         "", "Weights that do not train: backbone, or a regular expression.", validate=forms.check_regular_expression
     )
-    _: dataclasses.KW_ONLY  # The positions of the released fields are part of `TrainSettings`'s interface.
     task_options: str = option(
         "",
         "Arguments for a plugin's task, such as gamma=2.",
@@ -96,7 +95,6 @@ class ClassifierFlags:
         0.0, "Initial value of a classifier's last bias. Multi-label: by the labels' frequency.", FIXED, _FINITE
     )
     dropout_rate: float = option(0.0, "Dropout before a classifier's last layer.", ANNOUNCED, FRACTION)
-    _: dataclasses.KW_ONLY
     multi_label: bool = option(
         False,
         "Answer yes or no for each class. Records built with --label_separator turn it on.",

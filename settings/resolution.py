@@ -1,4 +1,4 @@
-"""The rules for settings that depend on the data, the devices or each other. `workflows.plan` applies them."""
+"""The rules for settings that depend on the data, the devices or each other. `planning.plan` applies them."""
 
 import math
 import re

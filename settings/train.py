@@ -70,7 +70,6 @@ class OptimizerFlags:
     clip_norm: float = option(10.0, "Largest global norm of the gradient; 0 for no limit.", ANNOUNCED, NOT_NEGATIVE)
     label_smoothing: float = option(0.0, "Share of each label spread over all classes.", ANNOUNCED, FRACTION)
     ema_decay: float = option(0.0, "Keep a moving average of the weights, and validate it too.", FIXED, FRACTION)
-    _: dataclasses.KW_ONLY  # The positions of the released fields are part of `TrainSettings`'s interface.
     layer_decay: float = option(
         1.0, "Multiplies the learning rate once for each block from the top of the backbone down.", ANNOUNCED, _FACTOR
     )
@@ -95,7 +94,6 @@ class LengthFlags:
     profile_steps: str = option(
         "", "FIRST,LAST: capture a TensorBoard profile of these steps.", FORGOTTEN, validate=forms.profiled_steps
     )
-    _: dataclasses.KW_ONLY
     patience: int = option(0, "Stop after this many validations without gain; 0 for never.", ANNOUNCED, STEPS_OR_NONE)
 
 
@@ -148,5 +146,5 @@ class TrainFlags(
 class TrainSettings(TrainFlags):
     """All flags, resolved: what depends on the data, the devices or the weights has its final value.
 
-    `workflows.plan.plan_run` makes them, config.json records them, and the trainer and the tasks read them.
+    `planning.plan.plan_run` makes them, config.json records them, and the trainer and the tasks read them.
     """

@@ -159,6 +159,6 @@ def write_hub_models(folder):
 CUT_SHORT = dot()[:-30]  # Its header is valid, so only decoding shows it.
 
 
-def shard_with(path, bad):
-    records = [example(image=bad.get(n, dot(10 * n)), label=n % 3, id=b"photo%d" % n) for n in range(20)]
+def shard_with(path, bad, shade=0):
+    records = [example(image=bad.get(n, dot(10 * n + shade)), label=n % 3, id=b"photo%d" % n) for n in range(20)]
     return write_shard(path, records)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import math
 from collections.abc import Collection, Sequence
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ from ...base.errors import UserError, listing
 from ...base.parallel import in_threads
 from ..images.deep_pixels import Levels, note_poor_fit
 from ..images.headers import UnusableImage, read_header
-from ..images.origins import StoredImage, WithWhiteLevel
+from ..images.origins import SpooledImage, StoredImage, WithWhiteLevel
 from ..images.reading import Picture, UnreadableImage, picture_of, read_image_bytes, read_picture
 from ..photos.photo import Photo, identity_of
 from ..records.schema import EncodedImage
@@ -23,6 +24,7 @@ class ValidImage:
     source: Photo  # With its identities.
     size_bytes: int  # An estimate of its record's size.
     keeps_bytes: bool
+    side: int = 0  # Its longest, if it comes from a shard, which an earlier `build` may have shrunk.
     levels: Levels | None = None  # If it has more than 8 bits, and no white level was given.
 
 
@@ -68,9 +70,19 @@ def forms_of(picture: Picture, sides: Collection[int]) -> tuple[int, ...]:
     """The photo's identity, and those that it would have in records that were built with these values of --max_side."""
     is_converted = _is_photo(picture) and not (picture.is_jpeg and picture.is_as_stored)
     changed = [side for side in sides if is_converted or side < max(picture.rgb.size)]
-    return identity_of(picture.rgb), *(
-        identity_of(picture_of(_converted(picture, side).content).rgb) for side in changed
+    return (
+        *_at_any_white_level(picture),
+        identity_of(picture.rgb),
+        *(identity_of(picture_of(_converted(picture, side).content).rgb) for side in changed),
     )
+
+
+def _at_any_white_level(picture: Picture) -> list[int]:
+    """An image of more than 8 bits is first of all known as it looks at the range of its own bits."""
+    if not (picture.levels and picture.content):
+        return []
+    white = 1 if picture.levels.peak <= 1 else max(255, 2 ** math.ceil(math.log2(picture.levels.peak + 1)) - 1)
+    return [identity_of(picture_of(picture.content, white).rgb)]
 
 
 def _converted(picture: Picture, max_side: int) -> EncodedImage:
@@ -96,8 +108,11 @@ def _examine(image: Photo, max_side: int, sides: Collection[int]) -> ValidImage 
     width, height = size = _capped(picture.rgb, max_side)
     keeps_bytes = size == picture.rgb.size and is_usable_as_it_is(picture)
     size_bytes = len(picture.content) if keeps_bytes else width * height * (1 if _is_photo(picture) else 2)
+    side = max(picture.rgb.size) if isinstance(image.origin, SpooledImage) else 0
     levels = None if isinstance(image.origin, WithWhiteLevel) else picture.levels
-    return ValidImage(dataclasses.replace(image, identities=forms_of(picture, sides)), size_bytes, keeps_bytes, levels)
+    return ValidImage(
+        dataclasses.replace(image, identities=forms_of(picture, sides)), size_bytes, keeps_bytes, side, levels
+    )
 
 
 def _is_photo(picture: Picture) -> bool:

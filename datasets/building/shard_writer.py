@@ -15,6 +15,7 @@ from ..images.headers import MAX_RECORD_BYTES, OVER_MAX_BYTES
 from ..images.reading import picture_of
 from ..photos.photo import identity_of
 from ..records import identities, schema, shard_index, tfrecord
+from ..records.identities import Identities
 from ..records.patterns import shard_name
 from ..records.schema import Keys
 from ..records.shard_index import scan
@@ -37,9 +38,8 @@ def write_splits(
         record = schema.serialize(encoded, os.fsencode(source.name), label, source.group)
         if len(record) > MAX_RECORD_BYTES:
             raise UserError(f"The record of {source.origin!s} would be {OVER_MAX_BYTES}. Shrink it with --max_side.")
-        is_same = image.keeps_bytes or (encoded.format == "PNG" and not settings.max_side)
         own = source.identities[0]
-        return record, (own, own if is_same else identity_of(picture_of(encoded.content).rgb))
+        return record, (own, own if image.keeps_bytes else identity_of(picture_of(encoded.content).rgb))
 
     shards: dict[str, Sequence[ValidImage]] = {}
     for split, images in splits.items():
@@ -54,7 +54,7 @@ def write_splits(
                     bar.update()
             storage.flush_to_disk(os.path.join(folder, name))
             if images[0].source.class_name is not None:
-                _write_index(os.path.join(folder, name), pairs)
+                _write_index(os.path.join(folder, name), Identities(pairs, max(each.side for each in images)))
 
 
 def _cut(split: str, images: Sequence[ValidImage], num_shards: int) -> dict[str, Sequence[ValidImage]]:
@@ -67,11 +67,11 @@ def _cut(split: str, images: Sequence[ValidImage], num_shards: int) -> dict[str,
     }
 
 
-def _write_index(shard: str, pairs: np.ndarray) -> None:
+def _write_index(shard: str, found: Identities) -> None:
     """Reading the shard back also proves that it was written whole."""
     index = scan(tfrecord.plain_chunks(shard, tfrecord.PLAIN), Keys())
     if index.damage or index.bad_records:
         raise OSError(f"{shard} does not read back as it was written")
     stored = shard_index.StoredIndex(index, shard_index.file_stamp(shard), tfrecord.PLAIN)
     shard_index.save(stored, shard_index.path_beside(shard))
-    identities.save(identities.path_beside(shard), index.digest, identities.Identities(pairs))
+    identities.save(identities.path_beside(shard), index.digest, found)

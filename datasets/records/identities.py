@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...base.console import counted, progress_bar, say
+from ...base.errors import UserError, reason
 from ...base.files import storage
 from ...base.files.arrays import DAMAGE, read_arrays, write_arrays
 from ...base.parallel import in_threads
@@ -26,7 +27,7 @@ from .schema import BadRecord, features_of, image_of
 from .tfrecord import PLAIN, BrokenShard, Frame, frames, plain_chunks
 
 FORMAT_VERSION = 1
-_LONG_WAIT = 10_000  # Records.
+LONG_WAIT = 10_000  # Records.
 
 
 class Identities(NamedTuple):
@@ -59,7 +60,7 @@ def stored_identities(records: RecordSet) -> Identities | None:
 def identities_in(records: RecordSet, is_stopping: Callable[[], object] = bool) -> Identities:
     """Raises InterruptedError once `is_stopping`. The shards that are done by then stay done."""
     parts = list(zip(records.parts, in_threads(_load, records.parts, storage.LOOKUP_THREADS), strict=True))
-    if (count := sum(len(part.positions) for part, found in parts if not found)) >= _LONG_WAIT:
+    if (count := sum(len(part.positions) for part, found in parts if not found)) >= LONG_WAIT:
         say(f"Decoding {counted(count, 'record')} once, to tell the photos that are learnt from the others.")
     with progress_bar("Identifying", count, hidden=not count, unit=" records") as bar:
         return _joined([found or _work_out(part, bar.update, is_stopping) for part, found in parts])
@@ -98,8 +99,12 @@ def _work_out(part: Part, advance: Callable[[], object], is_stopping: Callable[[
                 raise InterruptedError
             pairs[row], longest = identity, max(longest, side)
             advance()
-    except BrokenShard as error:
-        raise OSError(0, f"it {error}", part.plain_path) from None
+    except InterruptedError:
+        raise
+    except (BrokenShard, *storage.FILE_ERRORS) as error:
+        raise UserError(
+            f"Cannot read {part.plain_path} to its end: {reason(error)}. Restore it, and try again."
+        ) from None
     with contextlib.suppress(*storage.FILE_ERRORS):
         save(_path_in_cache(part), part.digest, Identities(pairs, longest))
     return Identities(pairs, longest)

@@ -11,7 +11,7 @@ from ...base.calls import options_text
 from ...settings.options import Values
 from ..backbones import resnet, vit
 
-Tensors = dict[str, np.ndarray]  # By our names: see `base.weight_names`.
+Tensors = dict[str, np.ndarray]  # By our names: see `models.weight_names`.
 Rule = tuple[str, str | Callable[[re.Match[str]], str] | None]
 _CLASS_LAYERS = ("head/kernel", "desc_classification/kernel", "cosine_weights")
 

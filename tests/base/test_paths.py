@@ -48,7 +48,7 @@ def test_every_command_works_in_an_odd_folder(tmp_path):
     evenstep("build", source=root / "photos", output_directory=root / "new", split="more")
     data = {"train_file_pattern": root / "records/train-*", "extra_validation": f"more={root}/new/more-*"}
     assert "resuming from step 3" in dry_run(logdir=root / "classifier", **data).err
-    assert printed("eval", logdir=root / "classifier", checkpoint="best")[0]["more/examples"] == 24
+    assert printed("eval", logdir=root / "classifier", checkpoint="best")[0]["more/examples"] == 6  # Not learnt.
     assert len(printed("predict", init_from=root / "classifier/delf_weights", images=root / "photos/*/0.jpg")) == 3
     assert len(printed("search", index_path=root / "index", images=root / "photos/red/0.jpg")) == 1
     for _ in range(2):

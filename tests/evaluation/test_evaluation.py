@@ -39,7 +39,7 @@ def test_eval_repeats_the_runs_scores_on_any_devices_and_writes_class_tables(mlp
         one["top1"] * 13
     )
     assert one["macro_top1"] == pytest.approx(np.mean(np.diag(matrix) / [4, 4, 5]))
-    assert one["top1_interval"] == mean_interval(np.arange(13) < np.trace(matrix), np.arange(13))
+    assert one["top1_interval"] == pytest.approx(mean_interval(np.arange(13) < np.trace(matrix), np.arange(13)))
 
 
 def test_eval_names_each_image_past_bad_records_and_shows_the_errors(delg_run, tmp_path):

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
@@ -83,7 +84,7 @@ def test_other_peoples_records_are_identified_after_the_start(monkeypatch):
     assert counts(logdir="run") == (5, 3)
 
 
-@pytest.mark.parametrize("flag", ["init_from", "teacher"])
+@pytest.mark.parametrize("flag", ["init_from", "imagenet_checkpoint", "teacher"])
 def test_what_an_ancestor_has_learnt_stays_in_training_and_outlives_it(flag):
     dry_run(logdir="first", validation_split_size=0.5, **FROM_PHOTOS)
     learnt = ids("first", "train")
@@ -156,3 +157,37 @@ def test_a_damaged_record_is_named_and_can_be_worked_out_again():
     assert "remove it" in user_error("eval", logdir="run", source="photos")
     own.unlink()
     assert counts(logdir="run", source="photos") == (4, 16)
+
+
+def test_learnt_photos_are_known_after_two_conversions():
+    evenstep("build", source="photos", output_directory="data", max_side=24)
+    dry_run(logdir="run", **FROM_PHOTOS | {"source": "data/train-*", "max_side": 16})
+    assert counts(logdir="run", source="photos") == (4, 16)
+
+
+def test_deep_images_are_known_at_any_white_level():
+    for number, values in enumerate(np.random.default_rng(0).integers(0, 4096, (10, 9, 9), np.uint16)):
+        (folder := Path("deep", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(values).save(folder / f"{number}.png")
+    evenstep(
+        "build",
+        source="deep",
+        output_directory="data",
+        white_level=3000,
+        max_side=8,
+        split_by="random",
+        validation_split_size=0.2,
+    )
+    dry_run(logdir="run", train_file_pattern="data/train-*", **MLP)
+    assert counts(logdir="run", source="deep") == counts(logdir="run", source="deep", white_level=3000) == (2, 8)
+
+
+def test_excluded_test_photos_stay_out_unless_they_are_all_that_is_asked_about():
+    Path("set").mkdir()
+    Path("photos").rename("set/train")
+    write_photos(Path("set/test"), {"ant": 3, "bee": 3}, seed=1)
+    Path("leaks.txt").write_text("test/bee/0.jpg\ntest/bee/1.jpg\ntest/bee/2.jpg\n")
+    dry_run(logdir="run", exclude="leaks.txt", **FROM_PHOTOS | {"source": "set"})
+    assert counts(logdir="run", source="set/test") == (3, 0)
+    shutil.rmtree("set/test/ant")
+    assert counts(logdir="run", source="set/test") == (3, 0)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from evenstep.evaluation.evaluating import what_to_score
 from evenstep.scoring.retrieval import average_precision_at_100
@@ -31,27 +32,28 @@ def test_a_classifier_searches_in_a_source_only_if_asked_or_if_it_lacks_the_clas
     assert what_to_score(model, list("abc"), EvalSettings(**flags)) == expected
 
 
+def grey_photos(folder):
+    for path in write_photos(folder, {"grey": 12}, seed=2).rglob("*.jpg"):
+        Image.open(path).convert("L").save(path)
+    return folder
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("expand", [0, 2])
 def test_a_source_is_scored_as_search_treats_it(delg_run, tmp_path, expand):
-    counts = {"ant": 4, "bee": 3, "cat": 3, "dog": 3}
-    source, strangers = write_photos(tmp_path / "set/train", counts).parent, tmp_path / "strangers"
-    shutil.move(source / "train/dog", strangers)
-    for name in ("ant/0.jpg", "ant/1.jpg", "bee/0.jpg", "cat/0.jpg"):
-        (source / "test" / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(source / "train" / name, source / "test" / name)
-    [scores] = printed("eval", logdir=delg_run, source=source, unknown=strangers, keep_known=0.75, expand=expand)
+    source, strangers = tmp_path / "set", grey_photos(tmp_path / "strangers")
+    write_photos(source / "train", {"ant": 4, "bee": 4, "cat": 4}, seed=1)
+    write_photos(source / "test", {"ant": 4, "bee": 4, "cat": 3}, seed=3)
+    asked = {"source": source, "unknown": strangers, "split_by": "random", "keep_known": 0.75}
+    [scores] = printed("eval", logdir=delg_run, expand=expand, **asked)
 
     quick_run("index", logdir=delg_run, source=source / "train", index_path=tmp_path / "index")
-    flags = {"index_path": tmp_path / "index", "min_score": scores["min_score"], "expand": expand}
-    answers = printed("search", images=f"{source / 'test'},{strangers}", **flags)
-    truths = [answer["query"].split("/")[-2] for answer in answers[:4]]
-    hits = [
-        [each["label"] == truth for each in answer["results"]] for answer, truth in zip(answers, truths, strict=False)
-    ]
-    assert scores["map@100"] == pytest.approx(np.mean([average_precision_at_100(each, 2) for each in hits]))
-    assert sum(answer["label"] is not None for answer in answers[:4]) == 3
-    assert scores["unknown_rejected"] == np.mean([answer["label"] is None for answer in answers[4:]])
+    flags = {"index_path": tmp_path / "index", "min_score": scores["min_score"], "expand": expand, "top_k": 12}
+    known, unknown = (printed("search", images=each, **flags) for each in (source / "test", strangers))
+    hits = [[each["label"] == answer["query"].split("/")[-2] for each in answer["results"]] for answer in known]
+    assert scores["map@100"] == pytest.approx(np.mean([average_precision_at_100(each, 4) for each in hits]))
+    assert sum(answer["label"] is not None for answer in known) == 9  # Of 11. A twelfth falls among them 3 times in 4.
+    assert scores["unknown_rejected"] == np.mean([answer["label"] is None for answer in unknown])
 
 
 def test_in_one_folder_each_photo_finds_the_others_but_not_its_copies(delg_run, tmp_path):
@@ -64,10 +66,14 @@ def test_in_one_folder_each_photo_finds_the_others_but_not_its_copies(delg_run, 
 
 
 @pytest.mark.slow
-def test_a_classifiers_threshold_is_for_predict(delg_run, photos, tmp_path):
-    flags = {"logdir": delg_run, "unknown": write_photos(tmp_path / "strangers", {"ant": 5}), "output": tmp_path}
-    [scores] = printed("eval", source=photos, retrieval=False, keep_known=0.5, **flags)
-    answers = printed("predict", logdir=delg_run, images=f"{photos},{flags['unknown']}", min_score=scores["min_score"])
+def test_a_classifiers_threshold_is_for_predict(mlp, tmp_path):
+    quick_run(logdir=(run := tmp_path / "run"), **mlp | {"max_iters": 60})
+    photos = write_photos(tmp_path / "new", {"red": 5, "green": 5, "blue": 5}, seed=1)
+    strangers = grey_photos(tmp_path / "strangers")
+    [scores] = printed("eval", logdir=run, source=photos, unknown=strangers, keep_known=0.5, split_by="random")
+    answers = printed("predict", logdir=run, images=f"{photos},{strangers}", min_score=scores["min_score"])
     is_kept = [answer["label"] is not None for answer in answers]
-    assert sum(is_kept[:54]) == 27 and scores["unknown_rejected"] == pytest.approx(1 - np.mean(is_kept[54:]))
-    assert "--unknown: no file or folder matches" in user_error("eval", logdir=delg_run, unknown=tmp_path / "none")
+    assert sum(is_kept[:15]) == 8 and scores["unknown_rejected"] == pytest.approx(1 - np.mean(is_kept[15:]))
+    assert "--unknown: no file or folder matches" in user_error(
+        "eval", logdir=run, source=photos, unknown=tmp_path / "none"
+    )

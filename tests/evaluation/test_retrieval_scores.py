@@ -112,3 +112,11 @@ def test_matches_from_the_same_camera_do_not_count():
     table = ROOT.parent / "shared/cases/same-camera-matches/list.csv"
     [scores] = printed("eval", init_from="hf:timm/resnet18.a1_in1k", image_size=64, source=table, group_column="camera")
     assert scores["recall@1"] == 0 and scores["map@100"] == pytest.approx(0.279, abs=0.001)
+
+
+def test_one_learnt_photo_does_not_replace_the_gallery_of_its_class(delg_run, photos, records):
+    write_photos(Path("new"), {"ant": 4, "bee": 4}, seed=1)
+    shutil.copy(photos / read_examples(records, "train")[0]["image/id"].decode(), "new/ant/learnt.jpg")
+    [scores] = printed("eval", logdir=delg_run, source="new", split_by="random", output="out")
+    relevant = [row["relevant"] for row in csv.DictReader(Path("out/queries.csv").read_text().splitlines())]
+    assert scores["learnt_examples"] == 1 and sorted(relevant) == [*"33334444"]

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 
 import evenstep_api
 from evenstep.exporting import onnx_file
+from evenstep.inference.describer import Describer
 from evenstep.inference.model import open_model
 from evenstep.models.tasks.registry import build_task
 from evenstep.settings.inference import ModelChoice
@@ -72,9 +73,11 @@ def test_the_documented_commands_and_clients_run(records, photos, tmp_path, monk
 
     [row] = printed("predict", logdir="runs/a", images="photo.jpg")
     assert saved_model["label"] == tflite["label"] == onnx["label"] == row["label"]
-    as_stored = saved_model["classifier"].signatures["serving_bytes"](saved_model["files"])
-    upright, on_its_side = (np.max(each["probabilities"]) for each in (saved_model["answers"], as_stored))
-    assert upright == pytest.approx(row["score"], abs=1e-4) != on_its_side
+    for answers in (
+        saved_model["answers"],
+        saved_model["classifier"].signatures["serving_bytes"](saved_model["files"]),
+    ):
+        assert np.max(answers["probabilities"]) == pytest.approx(row["score"], abs=1e-4)
     assert [tflite["probabilities"].max(), onnx["probabilities"].max()] == pytest.approx([row["score"]] * 2, abs=0.03)
     assert "--overwrite" in user_error("export", logdir="runs/a", export_path="exports/a.onnx")
     assert "exports/describer/2" in user_error("export", logdir="runs/a", export_path="exports/describer/1")
@@ -89,9 +92,9 @@ def test_the_documented_commands_and_clients_run(records, photos, tmp_path, monk
     ],
 )
 def test_a_family_describes_batches_of_any_size_in_onnx(case, tmp_path):
-    extractor = open_model(ModelChoice(init_from=str(write_model(case, tmp_path)))).extractor()
-    run = onnx_file._write(tmp_path / "a.onnx", lambda images: extractor.pooled_without_loop(images, [1.0]), None, {})
-    expected = extractor.pooled_without_loop(tf.constant(images := made_up_images(45, 61)), [1.0])
+    describer = Describer(open_model(ModelChoice(init_from=str(write_model(case, tmp_path)))), scales=(1.0,))
+    run = onnx_file._write(tmp_path / "a.onnx", lambda images: describer.descriptors(images, False), None, {})
+    expected = describer.descriptors(tf.constant(images := made_up_images(45, 61)), has_loops=False)
     np.testing.assert_allclose(run(images), expected, rtol=0, atol=np.ptp(expected, axis=0).max() / 100)
 
 

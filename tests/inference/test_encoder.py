@@ -97,8 +97,9 @@ def test_all_routes_see_awkward_photos_alike(delg_run, tmp_path, monkeypatch):
         return [float(row["score"]) for row in csv.DictReader(Path("out/predictions.csv").open())]
 
     assert scores_of_eval(source="set") == pytest.approx(expected, abs=1e-4)
-    evenstep("build", source="set", output_directory="data")  # It encodes the photo on its side anew.
-    assert scores_of_eval(validation_file_pattern="data/train-*") == pytest.approx(expected, abs=2e-3)
+    evenstep("build", source="set", output_directory="data")
+    differences = np.sort(np.abs(np.subtract(scores_of_eval(validation_file_pattern="data/train-*"), expected)))
+    assert differences[-2] < 1e-4 and differences[-1] < 5e-3  # The photo on its side is encoded anew, as a JPEG.
 
     for kind in ("classifier", "local_and_global"):
         evenstep("export", logdir=delg_run, export_path=kind, export_kind=kind)

@@ -82,13 +82,13 @@ def test_an_index_of_one_photo_gives_a_finite_score(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_flag_reaches_search_eval_and_python(released, delg_run, records):
+def test_the_flag_reaches_search_eval_and_python(released, delg_run, records, tmp_path):
     photo = min((released / "photos").glob("*/*"))
     [answer] = printed("search", index_path=released / "index", images=photo, expand=3)
     index = evenstep_api.open_index(released / "index")
     assert index.search(photo, expand=3) == [answer] != index.search(photo)
 
     sets = {"query_file_pattern": records / "validation-*", "index_file_pattern": records / "train-*"}
-    plain, expanded = (evenstep_api.evaluate(logdir=delg_run, expand=each, **sets) for each in (0, 3))
+    plain, expanded = (evenstep_api.evaluate(logdir=delg_run, expand=each, output=tmp_path, **sets) for each in (0, 3))
     assert expanded["map@100"] != plain["map@100"]
-    assert "--expand is for retrieval" in user_error("eval", logdir=delg_run, expand=3)
+    assert "--expand is for retrieval" in user_error("eval", logdir=released / "classifier", expand=3)

@@ -177,7 +177,7 @@ def test_a_released_index_is_pruned_labelled_and_then_follows_moves(released, mo
     assert "24 photos, 0 added now, 1 stale" in evenstep("index", index_path=folder).out and snapshot(folder) == before
 
     with monkeypatch.context() as patch:
-        patch.setattr(Describer, "_describe", None)
+        patch.setattr(Describer, "_run", None)
         said = evenstep("index", "--prune", index_path=folder, source=released / "photos").out
         assert "23 photos, 0 added now, 23 relabelled, 1 removed, 0 stale" in said
         moved = (released / "photos").rename(released / "moved")

@@ -31,16 +31,16 @@ def answers(**flags):
 @pytest.mark.slow
 def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, photos, tmp_path, monkeypatch):
     folder, run = shutil.copytree(photos / "red", tmp_path / "photos"), shutil.copytree(delg_run, tmp_path / "run")
-    flags, calls, describe = {"index_path": tmp_path / "index", "images": folder}, [], Describer._describe
+    flags, calls, describe = {"index_path": tmp_path / "index", "images": folder}, [], Describer._run
 
     def interrupted(*arguments):
         calls.append(1)
-        if len(calls) == 12:
+        if len(calls) == 6:
             os.kill(os.getpid(), signal.SIGINT)
         return describe(*arguments)
 
-    monkeypatch.setattr(Describer, "_describe", interrupted)
-    evenstep("index", logdir=run, status=130, **flags)
+    monkeypatch.setattr(Describer, "_run", interrupted)
+    evenstep("index", logdir=run, num_devices=1, status=130, **flags)
     shutil.rmtree(run)
     (folder / "broken.jpg").write_text("x")
     result = evenstep("index", **flags)
@@ -68,8 +68,8 @@ def test_the_tutorial_ends_in_a_page_where_names_stay_text(photos, tmp_path, mon
     shutil.copy(photos / "red/1.jpg", tmp_path / 'queries/<img src=x onerror="a">.jpg')
     monkeypatch.chdir(tmp_path)
     tutorial = re.search(r"```sh\n(.*?)```", (ROOT / "docs/search.md").read_text(), re.DOTALL)[1].replace("\\\n", "")
-    build, train, index, search = (shlex.split(line)[2:] for line in tutorial.splitlines())
-    for command in (build, [*train, "--image_size=32", "--max_iters=2", "--batch_size=4", "--freeze=backbone"], index):
+    train, score, index, search = (shlex.split(line)[2:] for line in tutorial.splitlines())
+    for command in ([*train, "--image_size=32", "--max_iters=2", "--batch_size=4", "--freeze=backbone"], score, index):
         quick_run(*command)
     [answer] = map(json.loads, evenstep(*search, "--rerank=3").out.splitlines())
     assert answer["results"][0]["path"].endswith("photos/red/1.jpg") and answer["results"][0]["inliers"] > 20

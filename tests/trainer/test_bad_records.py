@@ -51,17 +51,18 @@ def test_masking_shifts_nothing(tmp_path, block):
 
 @pytest.mark.slow
 def test_bad_records_are_counted_once_logged_and_resumed_exactly(mlp, tmp_path):
-    shard = shard_with(tmp_path / "shard", {4: CUT_SHORT, 9: b"text", 17: CUT_SHORT})
+    shard = shard_with(tmp_path / "shard", bad := {4: CUT_SHORT, 9: b"text", 17: CUT_SHORT})
     flags = mlp | {
         "train_file_pattern": shard,
-        "validation_file_pattern": shard,
-        "max_bad_records": 3,
+        "validation_file_pattern": shard_with(tmp_path / "held-out", bad, shade=5),
+        "max_bad_records": 6,
         "num_devices": 2,
     }
     result = quick_run(logdir=tmp_path / "whole", **flags)
-    assert result.err.count("masking a bad record") == 2 and f"{shard}, record 17 (id 'photo17')" in result.err
+    assert result.err.count("masking a bad record") == 4 and f"{shard}, record 17 (id 'photo17')" in result.err
     rows = metrics(tmp_path / "whole")
-    assert rows[-1]["bad_records"] == 3 and rows[-1]["validation/examples"] == 17
+    assert rows[-1]["validation/examples"] == 17
+    assert rows[-1]["bad_records"] == 4  # The report comes before the validation, which meets two more.
 
     quick_run(logdir=tmp_path / "parts", stop_at=4, **flags)
     for path in tmp_path.glob("parts/*/ckpt-4.*"):
@@ -69,7 +70,8 @@ def test_bad_records_are_counted_once_logged_and_resumed_exactly(mlp, tmp_path):
     quick_run(logdir=tmp_path / "parts", num_devices=2)
     assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
     logs = [(tmp_path / name / "bad_records.jsonl").read_text() for name in ("parts", "whole")]
-    assert logs[0] == logs[1] and [min(1, json.loads(line)["step"]) for line in logs[0].splitlines()] == [0, 1, 1]
+    assert logs[0] == logs[1]
+    assert [json.loads(line)["step"] for line in logs[0].splitlines()] == [0, 0, 1, 2, 6, 6]
 
 
 @pytest.mark.slow

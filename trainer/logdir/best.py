@@ -74,11 +74,12 @@ class Best:
         self._prune()
 
     def consider(self, step: int, scores: Mapping[str, float]) -> bool:
-        """Whether these scores are the best so far."""
+        """Whether these scores are the best so far. An earlier release may have scored learnt photos too."""
+        data = self._data + "".join(f"-{count}" for tag, count in scores.items() if tag == f"{PREFIX}learnt_examples")
         for is_averaged, prefix in enumerate((PREFIX, f"{PREFIX}{AVERAGED}/")):
             tag, record = prefix + self._score_name, self._record
-            if tag in scores and (record is None or record.data != self._data or scores[tag] > record.score):
-                self._record = Record(step, tag, scores[tag], bool(is_averaged), self._data)
+            if tag in scores and (record is None or record.data != data or scores[tag] > record.score):
+                self._record = Record(step, tag, scores[tag], bool(is_averaged), data)
         if self._record is None or self._record.step != step:
             return False
         self._write(self._record)
