@@ -4,30 +4,20 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.intervals import coverage
 from evenstep.scoring.intervals import mean_interval
 from evenstep.scoring.unknown import min_score, separation
-
-
-def coverage(count, truth, correlation, answers, rounds=2000):
-    """Groups of 2 to 19 photos. With several `answers` a photo, its score is a fraction, as average precision is."""
-    random, weight, covered = np.random.default_rng(0), 1 / correlation - 1, 0
-    for _ in range(rounds):
-        groups = np.repeat(np.arange(count), random.integers(2, 20, count))
-        values = random.binomial(answers, random.beta(truth * weight, (1 - truth) * weight, count)[groups]) / answers
-        low, high = mean_interval(values, groups)
-        covered += low <= truth <= high
-    return covered / rounds
 
 
 @pytest.mark.parametrize("count", [5, 10, 20, 60])
 @pytest.mark.parametrize("answers", [1, 4])
 def test_the_interval_covers_the_truth_93_to_97_times_in_100(count, answers):
-    assert 0.93 <= coverage(count, 0.6, 0.2, answers) <= 0.97
+    assert 0.93 <= coverage(count, 0.6, 0.2, answers, rounds=2000) <= 0.97
 
 
 @pytest.mark.parametrize("count", [5, 10, 20])
 def test_with_few_errors_it_errs_on_the_wide_side(count):
-    assert 0.93 <= coverage(count, 0.9, 0.3, 1) <= 0.99
+    assert 0.93 <= coverage(count, 0.9, 0.3, 1, rounds=2000) <= 0.99
 
 
 def test_it_is_near_wilsons_without_groups_and_says_nothing_of_one_group():
