@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from evenstep.datasets.photos.learnt import Learnt
 from evenstep.datasets.records import identities
 from evenstep.inference import lineage
-from tests.harness import config, dry_run, evenstep, metrics, printed, user_error
+from tests.harness import config, dry_run, evenstep, metrics, printed, slow_cases, user_error
 from tests.samples import example, read_examples, write_photos, write_shard
 
 MLP = {"task": "classify", "backbone": "mlp", "image_size": 8, "batch_size": 4, "max_iters": 2}
@@ -84,7 +84,9 @@ def test_other_peoples_records_are_identified_after_the_start(monkeypatch):
     assert counts(logdir="run") == (5, 3)
 
 
-@pytest.mark.parametrize("flag", ["init_from", "imagenet_checkpoint", "teacher"])
+@pytest.mark.parametrize(
+    "flag", slow_cases(("init_from", "imagenet_checkpoint", "teacher"), lambda flag: flag != "init_from")
+)
 def test_what_an_ancestor_has_learnt_stays_in_training_and_outlives_it(flag):
     dry_run(logdir="first", validation_split_size=0.5, **FROM_PHOTOS)
     learnt = ids("first", "train")
@@ -130,6 +132,7 @@ def test_a_report_on_other_data_goes_beside_the_first():
     assert len([*Path().glob("run/eval/**/report.html")]) == 2
 
 
+@pytest.mark.slow
 def test_a_class_that_only_the_test_split_has_gets_no_row_and_counts_as_wrong():
     write_photos(Path("set/train"), {"bee": 5, "cat": 5})
     write_photos(Path("set/test"), {"ant": 2, "bee": 2, "cat": 2}, seed=1)
@@ -159,12 +162,14 @@ def test_a_damaged_record_is_named_and_can_be_worked_out_again():
     assert counts(logdir="run", source="photos") == (4, 16)
 
 
+@pytest.mark.slow
 def test_learnt_photos_are_known_after_two_conversions():
     evenstep("build", source="photos", output_directory="data", max_side=24)
     dry_run(logdir="run", **FROM_PHOTOS | {"source": "data/train-*", "max_side": 16})
     assert counts(logdir="run", source="photos") == (4, 16)
 
 
+@pytest.mark.slow
 def test_deep_images_are_known_at_any_white_level():
     for number, values in enumerate(np.random.default_rng(0).integers(0, 4096, (10, 9, 9), np.uint16)):
         (folder := Path("deep", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
@@ -182,6 +187,7 @@ def test_deep_images_are_known_at_any_white_level():
     assert counts(logdir="run", source="deep") == counts(logdir="run", source="deep", white_level=3000) == (2, 8)
 
 
+@pytest.mark.slow
 def test_excluded_test_photos_stay_out_unless_they_are_all_that_is_asked_about():
     Path("set").mkdir()
     Path("photos").rename("set/train")

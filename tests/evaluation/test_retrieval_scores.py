@@ -63,6 +63,7 @@ def test_training_records_a_source_and_search_agree():
     assert page.split("<section>")[1].count(rows[0]["id"]) == 1 and "taken for" not in page
 
 
+@pytest.mark.slow
 def test_held_out_photos_search_among_the_learnt_ones_and_pick_the_best_weights():
     write_photos(Path("photos"), {"ant": 5, "bee": 5, "cat": 5, "dog": 5})
     quick_run(logdir="run", source="photos", split_by="random", **DELG)
