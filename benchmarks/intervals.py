@@ -26,7 +26,7 @@ def coverage(count: int, truth: float, correlation: float, answers: int, rounds:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=4000)
-    rounds, every = parser.parse_args().rounds, []
+    rounds, every = parser.parse_args().rounds, list[float]()
     print(f"| True score | {' | '.join(f'{count} groups' for count in _GROUPS)} |")
     for truth in _TRUTHS:
         kinds = list(itertools.product(_CORRELATIONS, (1, 4)))
