@@ -13,7 +13,7 @@ from absl import flags as absl_flags
 from .base.calls import options_text
 from .base.errors import UsageError, reason, suggestion
 from .base.files.paths import split_list
-from .base.files.text import decode_lines
+from .base.files.text import decode_lines, unquoted
 from .settings.build import BuildSettings, SourceFlags
 from .settings.data import DataFlags, PreprocessingFlags
 from .settings.data_refs import source_folder
@@ -222,7 +222,8 @@ def _with_flag_files(arguments: Iterable[str], including: tuple[str, ...] = ()) 
             lines = [] if path in including else decode_lines(Path(path).read_bytes(), path)
         except OSError as error:
             raise UsageError(f"Cannot read --flagfile={path}: {reason(error)}. Check the path.") from None
-        flags = [line for line in lines if line and not line.startswith(("#", "//"))]
+        parts = (line.partition("=") for line in lines if line and not line.startswith(("#", "//")))
+        flags = [name + equals + unquoted(value) if equals else unquoted(name) for name, equals, value in parts]
         yield from _with_flag_files(flags, (*including, path))
 
 

@@ -6,13 +6,15 @@ import os
 import sys
 from collections.abc import Sequence
 
+from PIL import Image
+
 import evenstep_api  # noqa: F401 (it makes this folder the package `evenstep`, so it must come first)
 
 # isort: split
 from evenstep import flags
 from evenstep.base.console import say
 from evenstep.base.errors import UserError, explaining_system_errors
-from evenstep.base.runtime import collect_garbage_seldom, load_tensorflow
+from evenstep.base.runtime import collect_garbage_seldom, load_tensorflow, reading_users_files
 from evenstep.base.signals import Stopped, stopping_at_once
 from evenstep.base.version import VERSION
 
@@ -20,7 +22,7 @@ from evenstep.base.version import VERSION
 def main(arguments: Sequence[str]) -> int:
     """Runs a command line and returns its exit status."""
     try:
-        with stopping_at_once(), explaining_system_errors():
+        with stopping_at_once(), explaining_system_errors(), reading_users_files():
             _dispatch(arguments)
             sys.stdout.flush()
     except UserError as error:
@@ -51,6 +53,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 def run() -> None:
     collect_garbage_seldom()
+    Image.MAX_IMAGE_PIXELS = None  # evenstep has a limit of its own, which fits a phone's 200 megapixels.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's encoding.
     status = main(sys.argv[1:])

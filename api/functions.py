@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .. import flags
 from ..base.console import notice
 from ..base.errors import UsageError, UserError, explaining_system_errors
-from ..base.runtime import borrowing_tensorflow
+from ..base.runtime import borrowing_tensorflow, reading_users_files
 from ..base.signals import Stopped
 from ..settings.inference import ModelChoice
 from ..settings.layers import TrainRequest
@@ -40,6 +40,7 @@ class _Borrowing:
     def __enter__(self) -> None:
         with self._lock:
             if not self._calls:
+                self._state.enter_context(reading_users_files())
                 self._state.enter_context(borrowing_tensorflow())
             self._calls += 1
 
@@ -200,7 +201,7 @@ class Index:
 
             photos = named_photos(_photos(images), labels, names)
             with self._searcher.updating() as update:
-                update.add(photos, self._searcher.describer)
+                update.add(photos)
             return update.changes
 
     def remove(self, paths: Any) -> "Changes":
@@ -208,13 +209,15 @@ class Index:
         is_one = isinstance(paths, str) or not isinstance(paths, Iterable)
         places = flags.read_keywords("index", {"remove": [paths] if is_one else [*paths]})
         with session(), self._searcher.updating() as update:
-            update.remove(update.named(places["remove"]))
+            update.remove(places["remove"])
         return update.changes
 
     def prune(self) -> "Changes":
-        """As `index --prune`."""
+        """Brings the index up to date with its sources and its other files, as `index --prune` does."""
         with session(), self._searcher.updating() as update:
-            update.prune(self._searcher.describer)
+            from ..retrieval.mirroring import mirror
+
+            mirror(update, {}, prune=True)
         return update.changes
 
 

@@ -9,8 +9,8 @@ from ..datasets.building.exclusion import WHOLE_SOURCE
 from ..datasets.photos.photo import Photo
 from ..datasets.photos.splits import TRAIN
 from ..datasets.records.contents import photos_in
-from ..datasets.records.patterns import SHARD_NAME
 from ..datasets.records.record_set import RecordSet
+from ..datasets.records.shard_names import SHARD_NAME
 from ..datasets.sets.opening import RunData
 from ..datasets.sources.source import Source
 

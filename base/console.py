@@ -1,6 +1,7 @@
 """Messages and progress bars. Both go to standard error, which leaves standard output for results."""
 
 import itertools
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,23 @@ from typing import Any
 from tqdm import tqdm
 
 from .files.json_data import to_json
+
+SECONDS_PER_LINE = 30.0
+
+
+class _Lines(tqdm):
+    """Draws no bar. `update` says when a line is due."""
+
+    def update(self, n: float | None = 1) -> None:
+        if super().update(n):
+            line = "{desc}: {n:,} of {total:,} after {elapsed}, {remaining} to go"
+            say(self.format_meter(**self.format_dict | {"bar_format": line}))
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        pass
+
+    def clear(self, nolock: bool = False) -> None:
+        pass
 
 
 def say(message: str) -> None:
@@ -24,9 +42,11 @@ def in_terminal() -> bool:
 
 
 def progress_bar(description: str, total: int, *, hidden: bool = False, **options: Any) -> tqdm:
-    """A bar that shows only in a terminal and leaves no trace."""
-    disable = hidden or not in_terminal()
-    return tqdm(desc=description, total=total, disable=disable, leave=False, dynamic_ncols=True, **options)
+    """In a terminal, a bar that leaves no trace. In a log, a line now and then."""
+    if in_terminal():
+        return tqdm(desc=description, total=total, disable=hidden, leave=False, dynamic_ncols=True, **options)
+    pace = {"delay": SECONDS_PER_LINE, "mininterval": SECONDS_PER_LINE, "maxinterval": math.inf, "miniters": 1}
+    return _Lines(desc=description, total=total, disable=hidden, leave=False, **options | pace)
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -47,15 +47,14 @@ def picture(photo: Image.Image | None, side: int = 2 * _SHOWN_SIDE) -> str:
     if photo is None:
         return '<span class="missing">The file cannot be read.</span>'
     photo.thumbnail((side, side))
-    photo.save(content := io.BytesIO(), "JPEG", quality=75, icc_profile=None)
+    photo.save(content := io.BytesIO(), "JPEG", quality=75, icc_profile=None, comment=b"")
     return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}">'
 
 
-def figure(picture: str, heading: str, *lines: str, tooltip: str = "", is_right: bool | None = None) -> str:
+def figure(picture: str, heading: str, *lines: str, is_right: bool | None = None) -> str:
     caption = f"<figcaption>{text('b', _SIGNS[is_right] + heading)}{'<br>'.join(map(html.escape, lines))}</figcaption>"
-    title = f' title="{html.escape(tooltip)}"' if tooltip else ""
     verdict = "" if is_right is None else f' class="{"right" if is_right else "wrong"}"'
-    return f"<figure{title}{verdict}>{picture}{caption}</figure>"
+    return f"<figure{verdict}>{picture}{caption}</figure>"
 
 
 def gallery(figures: Iterable[str]) -> str:

@@ -1,17 +1,20 @@
 """Imports TensorFlow, with the choices that can only be made before it loads."""
 
 import contextlib
+import csv
 import gc
 import importlib
 import logging
 import os
 import platform
 import sys
+import warnings
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 
 _LOG_LEVEL, _FATAL_ONLY = "TF_CPP_MIN_LOG_LEVEL", 3
-_LOGGERS = ("tensorflow", "absl", "huggingface_hub")
+_LOGGERS = ("tensorflow", "absl", "huggingface_hub", "tf2onnx", "tifffile")
+_LARGEST_CELL = 2**24  # One of Google Landmarks' list names thousands of images.
 
 
 def load_tensorflow() -> None:
@@ -25,12 +28,25 @@ def load_tensorflow() -> None:
         os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")
         with hidden_stderr() if quiet else contextlib.nullcontext():
             importlib.import_module("tensorflow").config.list_physical_devices()  # Probing for CUDA complains too.
+    _take_gpu_memory_as_needed()
     if quiet:
         from .tf_internals import set_cpp_log_level
 
         set_cpp_log_level(_FATAL_ONLY)
         for name in _LOGGERS:
             logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+@contextlib.contextmanager
+def reading_users_files() -> Iterator[None]:
+    """Pillow's warnings concern metadata, and name no file."""
+    limit = csv.field_size_limit(max(_LARGEST_CELL, csv.field_size_limit()))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        csv.field_size_limit(limit)
 
 
 @contextlib.contextmanager
@@ -59,6 +75,15 @@ def borrowing_tensorflow() -> Iterator[None]:
         if not was_chosen:
             del os.environ[_LOG_LEVEL]
             tf_internals.set_cpp_log_level(0)
+
+
+def _take_gpu_memory_as_needed() -> None:
+    """TensorFlow would reserve nearly all of every GPU, also beside a running training."""
+    import tensorflow as tf
+
+    with contextlib.suppress(RuntimeError, ValueError):  # The program has started or divided its GPUs already.
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
 
 
 def collect_garbage_seldom() -> None:

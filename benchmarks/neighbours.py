@@ -1,6 +1,7 @@
 """Searches a million descriptors from an index on disk, beside the bare matrix product. Linux only."""
 
 import argparse
+import os
 import resource
 import statistics
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 
 from evenstep.retrieval.index_parts import Entry
 from evenstep.retrieval.index_store import Descriptors
+from evenstep.retrieval.manifest import MODEL_FOLDER, Manifest, write_manifest
 
 _WIDTH, _PART_ROWS, _TOP_K = 512, 20_000, 100
 _MOST_TIME, _MOST_MEMORY = 1.3, 1.5
@@ -25,6 +27,8 @@ def unit_vectors(count: int, seed: int) -> np.ndarray:
 
 
 def write_index(folder: str, count: int) -> None:
+    os.makedirs(os.path.join(folder, MODEL_FOLDER))
+    write_manifest(folder, Manifest("", "", [1.0], 0))
     stored = Descriptors(folder)
     for first in range(0, count, _PART_ROWS):
         stamps = [

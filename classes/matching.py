@@ -15,6 +15,7 @@ def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int] | Non
     if list(names) == list(known[: len(names)]) or without_numbers(names) == without_numbers(known):
         return list(range(len(names)))
     aliases, names = _aliases(known), [_plain_spaces(name) for name in names]
+    names = [name if name in aliases else by_value(name) for name in names]
     if not any(name in aliases for name in names) and (is_unnamed(names) or is_unnamed(known)):
         return None
     return [aliases.get(name, UNKNOWN) for name in names]
@@ -27,6 +28,11 @@ def without_numbers(lines: Sequence[str]) -> list[str]:
     first = 0 if 0 in names else 1
     numbers = range(first, first + len(lines))
     return [names[number] for number in numbers] if names.keys() == set(numbers) else list(lines)
+
+
+def by_value(name: str) -> str:
+    """002 and 2 name one class."""
+    return re.sub(r"^0+(?=[0-9]+$)", "", name)
 
 
 def is_unnamed(names: Sequence[str]) -> bool:
@@ -45,6 +51,8 @@ def wordnet_ids() -> list[str]:
 def _aliases(known: Sequence[str]) -> dict[str, int]:
     """The class number for each accepted name. Ambiguous names, such as ImageNet's `crane`, are left out."""
     pairs = list(enumerate(map(_plain_spaces, known)))
+    exact = {name for _, name in pairs}
+    pairs += [(number, by_value(name)) for number, name in pairs if by_value(name) not in exact]
     if len(known) == 1000 and (is_unnamed(known) or (known[0].startswith("tench") and "tissue" in known[-1])):
         pairs += enumerate(wordnet_ids())
         synonyms = {(number, each) for number, name in enumerate(known) for each in re.split(", *", name)}

@@ -10,8 +10,10 @@ from ..auditing.survey import survey
 from ..base.console import notice
 from ..base.errors import UsageError
 from ..base.files import storage
+from ..base.files.paths import last_name
 from ..datasets.building.exclusion import open_source
 from ..datasets.photos.photo import Photo
+from ..datasets.photos.white_level import levelled, white_level_of
 from ..datasets.records.indexer import Indexer
 from ..datasets.sets.opening import open_run_data
 from ..lookalikes.descriptors import Embedder
@@ -41,14 +43,17 @@ def audit(settings: AuditSettings) -> Audited:
     if any(len(photo.classes) > 1 for photo in surveyed.photos):
         notice("some images have several labels, so labels are doubted only where copies disagree.")
     findings = find_all(surveyed, training_set)
-    report.write_report(settings.output, findings, surveyed.photos, embedder.origin)
+    report.write_report(settings.output, findings, surveyed.photos, last_name(embedder.origin))
     return Audited(report.summary(findings, surveyed.photos), len(findings), table, page)
 
 
 def _collection(settings: AuditSettings) -> tuple[list[Photo], str]:
     request = settings.request
     if request.flags.source:
-        return photos.of_source(open_source(BuildSettings.sharing(request.flags, output_directory=settings.output)))
+        found, name = photos.of_source(
+            open_source(BuildSettings.sharing(request.flags, output_directory=settings.output))
+        )
+        return levelled(found, request.flags.white_level or white_level_of(found)), name
     flags = with_unused_splits(given_flags(request, earlier_run(request, trains=False)))
     data = open_run_data(flags, Indexer(flags.cache_records))
     data.require_whole_shards()

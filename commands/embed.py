@@ -10,7 +10,8 @@ from ..datasets.photos.finding import find_photos, raise_unreadable
 from ..datasets.photos.photo import Photo
 from ..inference.encoder import Outcome
 from ..retrieval.index_store import Descriptors
-from ..retrieval.indexing import describer_for, new_describer, note_stale, refuse_other_flags, require_manifest
+from ..retrieval.indexing import describer_for, new_describer, note_stale, refuse_other_flags
+from ..retrieval.manifest import require_manifest
 from ..retrieval.vector_files import check_outputs, fits_a_line, paths_file, write_vectors
 from ..settings.retrieval import EmbedSettings
 
@@ -36,7 +37,7 @@ def embed(settings: EmbedSettings) -> tuple[tuple[int, int], dict[str, str]]:
 def _described(settings: EmbedSettings) -> tuple[list[str], Iterator[Outcome]]:
     photos, folder = find_photos(settings.images), settings.index_path
     describer = describer_for(require_manifest(folder), settings, folder) if folder else new_describer(settings)
-    return [photo.name for photo in photos], describer.encode(photos)
+    return [photo.name for photo in photos], describer.encode(describer.model.levelled(photos))
 
 
 def _stored(settings: EmbedSettings) -> tuple[list[str], Iterator[Outcome]]:

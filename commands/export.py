@@ -15,8 +15,8 @@ from ..exporting import onnx_file, publishing, saved_model, signatures, tflite
 from ..inference.describer import Describer
 from ..inference.model import TrainedModel, open_model
 from ..models.tasks.registry import task_class
-from ..retrieval import index_store
 from ..retrieval.indexing import open_describer
+from ..retrieval.manifest import read_manifest
 from ..settings.export import BOTH, CLASSIFIER, GLOBAL, LOCAL, ONNX, SAVED_MODEL, TFLITE, ExportSettings
 
 _GLOBAL_OPTIONS = ("input_scales_list", "multi_scale_pool_type", "normalize_global_descriptor")
@@ -65,7 +65,7 @@ def _scratch_path() -> Iterator[str]:
 
 
 def _describer_of_index(settings: ExportSettings) -> Describer:
-    manifest = index_store.read_manifest(settings.index_path)
+    manifest = read_manifest(settings.index_path)
     if manifest is None:
         raise UserError(
             f"{settings.index_path} holds no index. Name a folder that `index` made, or a run with --logdir."

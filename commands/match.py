@@ -17,6 +17,7 @@ def match_pair(settings: MatchSettings) -> matching.Match:
     if settings.output:
         check_path(settings.output)
     describer = Describer(open_model(settings), max_side=settings.max_side)
+    describer.settle_white_level([*map(Photo.of, settings.images)])
     first, second = (_read(path, describer) for path in settings.images)
     found = matching.match(*(describer.local_features(Photo.of(each)) for each in (first, second)))
     if settings.output:

@@ -12,7 +12,7 @@ import numpy as np
 from ..base.console import counted, notice, print_json, say
 from ..base.errors import UserError, listing
 from ..base.files import outputs
-from ..base.files.text import normalized, trimmed
+from ..base.files.text import normalized, trimmed, unquoted
 from ..datasets.building.encoding import forms_of
 from ..datasets.images.origins import Origin
 from ..datasets.images.reading import UnreadableImage, read_picture, rgb_or_none
@@ -100,8 +100,7 @@ def _as_meant(line: str) -> str:
     """A path that was pasted or dragged into a terminal may have spaces or quotes around it."""
     if os.path.lexists(path := line.rstrip("\r\n")):
         return path
-    path = trimmed(path)
-    return os.path.expanduser(path[1:-1] if len(path) > 2 and path[0] == path[-1] in "'\"" else path)
+    return os.path.expanduser(unquoted(trimmed(path)))
 
 
 def _warn_of_stale(answer: Answer) -> bool:

@@ -19,7 +19,6 @@ from ..datasets.records.contents import photos_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.sets.locating import with_source_queries
 from ..datasets.sets.opening import open_scored_data
-from ..datasets.sources.source import Source, with_white_level
 from ..inference import lineage
 from ..inference.model import TrainedModel, open_model
 from ..inference.prediction import Predictor
@@ -225,8 +224,8 @@ def _separation(
 
 
 def _unknown_photos(model: TrainedModel, settings: EvalSettings, classes: set[str]) -> list[Photo]:
-    source = with_white_level(Source(find_photos(settings.unknown, "unknown"), []), model.white_level)
-    photos = [each.source for each in survey(source.images, 0, settings.allow_unreadable, model.learnt.sides, "scored")]
+    found = model.levelled(find_photos(settings.unknown, "unknown"))
+    photos = [each.source for each in survey(found, 0, settings.allow_unreadable, model.learnt.sides, "scored")]
     if named := sorted({os.path.basename(os.path.dirname(each.name)) for each in photos} & classes):
         notice(f"--unknown has folders named like known classes. Their photos count as unknown:{listing(named, 5)}")
     new = [each for each in photos if not model.learnt.has(each.identities)]

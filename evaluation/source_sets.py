@@ -16,9 +16,8 @@ from ..datasets.sets.classes import renumber
 from ..inference import lineage
 from ..inference.model import TrainedModel
 from ..lookalikes.grouping import with_lookalike_groups
-from ..settings.build import DEFAULT_VALIDATION_SHARE, BuildSettings, TableFlags
+from ..settings.build import DEFAULT_VALIDATION_SHARE, READING_OPTIONS, BuildSettings
 from ..settings.inference import EvalSettings
-from ..settings.options import options_of
 from ..settings.train import TrainFlags
 from ..trainer.logdir.config import read_config
 from .record_sets import left_out
@@ -77,6 +76,7 @@ class ScoredSource:
     def _identified(self, photos: list[Photo]) -> list[Photo]:
         """The run's --exclude still holds, wherever its source lies now, unless no other photo is there."""
         learnt, logdir = self._model.learnt, self._model.logdir
+        photos = self._model.levelled(photos)
         photos = [each.source for each in survey(photos, 0, self._settings.allow_unreadable, learnt.sides, "scored")]
         excluded = (lineage.read(logdir, lineage.EXCLUDED) if logdir else None) or NOTHING
         return [each for each in photos if not excluded.has(each.identities)] or photos
@@ -86,10 +86,11 @@ def _reading(settings: EvalSettings, model: TrainedModel) -> BuildSettings:
     """The run's own source is read as the run read it, unless flags say otherwise."""
     run = config.settings if model.logdir and (config := read_config(model.logdir)) else TrainFlags()
     # Findings for the training set may name its images by the ids that those of a test folder have too.
-    own: dict[str, object] = {"output_directory": os.devnull, "white_level": model.white_level, "split": splits.TEST}
+    own: dict[str, object] = {"output_directory": os.devnull, "split": splits.TEST}
     if not run.source or os.path.realpath(settings.source) != os.path.realpath(run.source):
         return BuildSettings.sharing(settings, **own)
-    names = [*options_of(TableFlags), "allow_unreadable", "split_by"]
+    names = [*READING_OPTIONS, "allow_unreadable", "split_by"]
+    own["as_in_0_3"] = not model.rules.reads_layouts
     if not settings.exclude and os.path.isfile(run.exclude):
         own |= {"exclude": run.exclude, "split": splits.TRAIN, "validation_split_size": DEFAULT_VALIDATION_SHARE}
     return BuildSettings.sharing(settings, **own, **{n: getattr(settings, n) or getattr(run, n) for n in names})

@@ -10,14 +10,14 @@ from ..settings.export import CLASSIFIER
 
 
 class Grade(enum.IntEnum):
-    UNUSABLE, POOR, FAIR, CLOSE = range(4)
+    POOR, FAIR, CLOSE = range(3)
 
 
-# The least for POOR, FAIR and CLOSE.
-_COSINES = (0.9, 0.98, 0.995)
-_SAME_ANSWERS = (0.7, 0.9, 0.93)
+# The least for FAIR and CLOSE.
+_COSINES = (0.98, 0.995)
+_SAME_ANSWERS = (0.9, 0.93)
 # The most. Near ties flip under the slightest noise, so the answers alone hardly tell a fair model from a close one.
-_SHIFTS = (1.0, 0.06, 0.03)
+_SHIFTS = (0.06, 0.03)
 
 
 class Agreement(NamedTuple):

@@ -38,7 +38,7 @@ def samples_for(model: TrainedModel, settings: ExportSettings) -> Samples:
     validation: Sequence[Photo] = []
     if settings.images:
         photos = find_photos(settings.images)
-        images: Sequence[Photo] = [photos[number] for number in _drawn(np.arange(len(photos)), _MOST)]
+        images: Sequence[Photo] = model.levelled([photos[n] for n in _drawn(np.arange(len(photos)), _MOST)])
     else:
         images, validation = _of_run(model.settings)
     encoder = exported_pixels(model)

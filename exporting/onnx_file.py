@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import logging
 import shlex
 import sys
 from collections.abc import Callable, Mapping
@@ -79,7 +78,6 @@ def _write(path: Path, function: Callable[..., Any], side: int | None, metadata:
 def _converted(function: Callable[..., Any], side: int | None) -> Any:
     import tf2onnx
 
-    logging.getLogger("tf2onnx").setLevel(logging.getLogger("tensorflow").level)
     proto, _ = tf2onnx.convert.from_function(
         tf.function(function, autograph=False),
         [tf.TensorSpec([None, side, side, 3], tf.uint8, "images")],

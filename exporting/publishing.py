@@ -36,6 +36,7 @@ def publish(made: str, path: str, class_names: Sequence[str], lease: Lease) -> N
         with deferring_stop():
             lease.confirm()
             if outputs.is_our_tflite(path, "probabilities"):
+                _refuse_edited(labels, path, class_names)
                 storage.remove(labels)
             if storage.exists(path):
                 storage.rename(path, old)
@@ -61,6 +62,14 @@ def _refuse_replacing(path: str, settings: ExportSettings) -> None:
         raise UserError(f"{path} exists. Add --overwrite to replace it, or choose {_elsewhere(path)}.")
 
 
+def _refuse_edited(labels: str, path: str, new_names: Sequence[str]) -> None:
+    *names, rest = (storage.read_bytes(labels) if storage.exists(labels) else b"").decode(errors="replace").split("\n")
+    if rest or (
+        names not in ([], [*new_names]) and not storage.read_bytes(path).endswith(outputs.tflite_trailer(names))
+    ):
+        raise UserError(f"{labels} may have been edited, so it stays. Move it, or choose another --export_path.")
+
+
 def _elsewhere(path: str) -> str:
     """TF Serving watches a folder of numbered versions, and takes up the highest."""
     folder = os.path.dirname(path) if os.path.basename(path).isdecimal() else path
@@ -69,11 +78,19 @@ def _elsewhere(path: str) -> str:
 
 
 def _restore_after_kill(path: str) -> None:
-    """Puts the old export back if `publish` was killed between its two renames, and removes leftovers."""
-    if storage.exists(old := _beside(path, "old")) and not storage.exists(path):
+    """Puts the old export back unless the new one is wholly in place, and removes leftovers.
+
+    A bucket renames a folder file by file, so each of the three may hold a part.
+    """
+    old, staged = _beside(path, "old"), _beside(path, "new")
+    if not storage.exists(path) and storage.exists(old):
         storage.rename(old, path)
+    elif any(storage.files_below(staged)):
+        for name in list(storage.files_below(old)):
+            storage.make_folder(os.path.dirname(f"{path}/{name}"))
+            storage.rename(f"{old}/{name}", f"{path}/{name}")
     storage.discard(old)
-    storage.discard(_beside(path, "new"))
+    storage.discard(staged)
 
 
 def _beside(path: str, suffix: str) -> str:

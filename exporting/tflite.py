@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from ..base.console import counted, notice, say
 from ..base.errors import UserError, reason
-from ..base.files import storage
+from ..base.files import outputs, storage
 from ..base.runtime import hidden_stderr
 from ..inference.model import TrainedModel
 from ..settings.export import GLOBAL, ExportSettings
@@ -32,7 +32,7 @@ def write(path: Path, model: TrainedModel, kind: str, settings: ExportSettings) 
     checks = [verification.check_on_pixels(lambda images: outputs_of(content, images), model, kind)]
     if samples:
         content, checks = _quantized(path, function, model, kind, content, samples)
-    path.write_bytes(content)
+    path.write_bytes(content + outputs.tflite_trailer(model.class_names))
     if kind == GLOBAL:
         notice(
             "TFLite describes one square crop at one scale, so compare its descriptors only with each other. "
@@ -64,16 +64,14 @@ def _quantized(
     try:
         content, agreement = attempt(quantizing.all_in_int8, _converter(function, model))
     except UserError:
-        agreement = Agreement(Grade.UNUSABLE, "ops that TFLite lacks")
+        agreement = Agreement(Grade.POOR, "ops that TFLite lacks")
     method = "int8 weights and activations"
     if agreement.grade < Grade.CLOSE:
         notice(f"the activations stay in float, since in int8 the model had {agreement.figures}.")
-        method = "int8 weights and float activations"
+        method = "int8 weights and float activations, for CPUs"
         content, agreement = attempt(quantizing.weights_in_int8, in_float)
-    if agreement.grade == Grade.UNUSABLE:
+    if agreement.grade < Grade.FAIR:
         raise UserError(f"Against float, the int8 model has only {agreement.figures}, so it was not kept. {_REMEDY}")
-    if agreement.grade == Grade.POOR:
-        notice(f"this model loses much in 8 bits, so score the file before you ship it. {_REMEDY}")
     return content, [
         f"{method}: {len(content) / 1e6:.2f} MB, {len(content) / len(in_float):.1%} of the float file",
         f"against the float file on {samples.description}: {agreement.figures}",

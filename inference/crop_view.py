@@ -21,7 +21,7 @@ class CropView:
 
     def pixels(self, origin: Origin) -> np.ndarray:
         """The host's part. A JPEG or a record meets the decoder of training, and all else reaches it without loss."""
-        if isinstance(origin, RecordImage):
+        if isinstance(origin, RecordImage) and not self._model.rules.converts_records:
             content = read_image_bytes(origin)
         elif is_usable_as_it_is(picture := self._model.read(origin)):
             content = picture.content

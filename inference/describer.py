@@ -39,9 +39,14 @@ class Describer(Encoder[Photo]):
         )
 
     def embed(self, photos: Sequence[Photo]) -> np.ndarray:
-        outcomes = list(self.encode(photos))
+        outcomes = list(self.encode(self.model.levelled(photos)))
         raise_unreadable(photos, {n: each for n, each in enumerate(outcomes) if isinstance(each, str)}, "descriptor")
         return np.array(outcomes, np.float32).reshape(len(photos), self.extractor.width or -1)
+
+    def settle_white_level(self, photos: Sequence[Photo], stored: float = 0.0) -> None:
+        """For an index, which keeps the level of the first deep images that it gets."""
+        if not self.model.white_level and (level := stored or (self.model.white_level_for(photos) if photos else 0)):
+            self.model = dataclasses.replace(self.model, white_level=level)
 
     def descriptors(self, resized: tf.Tensor, has_loops: bool = True) -> tf.Tensor:
         """For a batch of the view's pixels."""

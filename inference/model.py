@@ -3,20 +3,20 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from ..base.console import notice
-from ..base.errors import UserError
+from ..base.errors import UsageError, UserError
 from ..base.files import checkpoint_files
 from ..datasets.images.decoding import luminance
 from ..datasets.images.origins import Origin
 from ..datasets.images.reading import Picture, read_picture
 from ..datasets.photos.learnt import NOTHING, Learnt
+from ..datasets.photos.photo import Photo
+from ..datasets.photos.white_level import levelled, white_level_of
 from ..datasets.preprocessing.chain import Preprocessing
 from ..models.backbones.backbone import Backbone
 from ..models.backbones.registry import find_backbone
@@ -29,6 +29,7 @@ from ..models.weights.pretrained import Pretrained
 from ..settings.forms import plugin_paths
 from ..settings.inference import ModelChoice
 from ..settings.layers import TrainRequest
+from ..settings.options import without_paths
 from ..settings.resolution import preprocessing_strings
 from ..settings.train import TrainSettings
 from ..trainer.distribute.cluster import Cluster
@@ -51,24 +52,31 @@ class TrainedModel:
     cluster: Cluster  # The devices that hold it.
     white_level: float = 0.0  # By which its images of more than 8 bits are read.
     logdir: str = ""  # Of the run that made its weights, if evenstep did.
+    revision: str = ""  # Its commit on the Hugging Face Hub.
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
     other_classes: Sequence[str] = ()  # Only its run's test data has them.
-    _poor_fits: Iterator[int] = dataclasses.field(default_factory=itertools.count, init=False)
+    has_lost_white_level: bool = False  # Before release 0.4, a run on records did not learn theirs.
 
     @functools.cached_property
     def learnt(self) -> Learnt:
         return lineage.learnt_by(self.logdir)
 
     def read(self, origin: Origin) -> Picture:
-        """Warns of the first image that comes out nearly black or loses its highlights."""
-        picture = read_picture(origin, self.white_level)
-        if (levels := picture.levels) and levels.is_poor_fit and next(self._poor_fits) == 0:
-            notice(
-                f"{origin if isinstance(origin, str) else 'an image'} has values up to {levels.peak:g}, but "
-                f"{levels.white:g} is taken for white, and others may be like it. Give the --white_level that the "
-                "model's records were built with. An index keeps its first one."
+        return read_picture(origin, self.white_level)
+
+    def white_level_for(self, photos: Sequence[Photo]) -> float:
+        """Its own or, if it has never seen an image of more than 8 bits, the one that suits these."""
+        if self.white_level or not (self.rules.finds_white_level or self.has_lost_white_level):
+            return self.white_level
+        if (found := white_level_of(photos)) and self.has_lost_white_level and found not in (1, 2**16 - 1):
+            raise UsageError(
+                f"{self.origin} does not say how its records were built. Add --white_level={found:g} if they had that "
+                "flag, and --white_level=65535 if they had none."
             )
-        return picture
+        return 0.0 if self.has_lost_white_level else found
+
+    def levelled(self, photos: Sequence[Photo]) -> list[Photo]:
+        return levelled(photos, self.white_level_for(photos))
 
     @property
     def classifies(self) -> bool:
@@ -89,9 +97,11 @@ class TrainedModel:
         return digest.hexdigest()
 
     def save_as_run(self, logdir: str) -> None:
-        """Writes the checkpoint and config.json that `open_model` needs."""
+        """Writes the checkpoint and config.json that `open_model` needs. Of all paths, those are its plugins."""
         checkpoint_files.write(tf.train.Checkpoint(model=self.task), checkpoints.path_of(logdir, 1))
-        write_config(logdir, RunConfig(self.settings, self.class_names, 0, "", {}, [], rules=self.rules))
+        settings = dataclasses.replace(self.settings, **without_paths(self.settings))
+        settings = dataclasses.replace(settings, plugin=self.settings.plugin)
+        write_config(logdir, RunConfig(settings, self.class_names, 0, "", {}, [], rules=self.rules))
         lineage.write(logdir, lineage.OWN, self.learnt)
         lineage.write(logdir, lineage.INHERITED, NOTHING)
 
@@ -118,8 +128,11 @@ def open_model(choice: ModelChoice, devices: int = 1, within: str = "", remedy: 
         choice.origin, settings, names, task, find_backbone(settings), preprocessing, cluster, white_level
     )
     if run := source.logdir and read_config(source.logdir):
+        model = dataclasses.replace(
+            model, has_lost_white_level=not (run.rules.finds_white_level or run.settings.source or within)
+        )
         return dataclasses.replace(model, logdir=source.logdir, rules=run.rules, other_classes=run.other_classes)
-    return model
+    return dataclasses.replace(model, revision=source.revision)
 
 
 def _of_run(choice: ModelChoice, folder: str) -> tuple[Pretrained, TrainSettings]:

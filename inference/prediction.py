@@ -35,7 +35,7 @@ class Predictor(Encoder[Photo]):
         """Photos that cannot be read are passed over, and raised together after the last answer."""
         problems = {}
         with progress_bar("Predicting", len(photos), unit=" images") as bar:
-            for number, scores in enumerate(self.encode(photos)):
+            for number, scores in enumerate(self.encode(self._model.levelled(photos))):
                 if isinstance(scores, str):
                     problems[number] = scores
                 else:

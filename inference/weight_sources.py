@@ -177,8 +177,8 @@ def _of_run(logdir: str, prefix: str, config: RunConfig, averaged: bool) -> Pret
     suggested |= {flag: for_any_size(getattr(settings, flag), settings.image_size) for flag in ("pp_train", "pp_eval")}
     # A new run's data may have one label, or other pixels.
     of_its_data: tuple[str, ...] = ("multi_label", "loss") if settings.multi_label else ()
-    if settings.white_level:
-        suggested["white_level"] = settings.white_level
+    if white_level := settings.white_level or config.records_white_level:
+        suggested["white_level"] = white_level
         of_its_data += ("white_level",)
     tensors = read_checkpoint(prefix, averaged)
     return Pretrained(

@@ -12,6 +12,8 @@ from ..base.version import VERSION
 from ..datasets.photos.learnt import NOTHING
 from ..datasets.pipeline.fake_feed import sized_like_real_data
 from ..datasets.preprocessing.chain import preprocessing_pair
+from ..datasets.records.conversion import conversion_for
+from ..datasets.records.identities import white_level_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.record_set import RecordSet
 from ..datasets.sets.locating import with_source_queries
@@ -27,7 +29,7 @@ from ..models.weights.fine_tuning import fine_tuning_settings
 from ..models.weights.pretrained import Pretrained
 from ..settings import resolution
 from ..settings.data import LANDMARK_CLASSES
-from ..settings.data_refs import with_anchored_paths
+from ..settings.data_refs import validates_on_source, with_anchored_paths
 from ..settings.forms import NONE, plugin_paths
 from ..settings.layers import TrainRequest
 from ..settings.recipes import is_shipped
@@ -64,7 +66,8 @@ def plan_run(
     if is_unlabelled(flags):
         flags = dataclasses.replace(flags, validation_split=NONE)
     rules = earlier.rules if earlier else Rules()
-    if teacher := open_teacher(flags, rules.takes_best_teacher):
+    is_finished = earlier is not None and first_step >= earlier.settings.max_iters and _has_same_length(flags, earlier)
+    if teacher := None if is_finished else open_teacher(flags, rules.takes_best_teacher):
         flags = dataclasses.replace(flags, **teacher.student_settings(flags, request.typed))
     if earlier:
         resume_rules.refuse_fixed_changes(earlier.settings, flags)
@@ -75,7 +78,7 @@ def plan_run(
     if flags.precision == "auto":
         derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
     resolution.check_batch_augmentation(flags, derived["micro_batch_size"])
-    pp_train, pp_eval = preprocessing_pair(flags, cluster.augments_on_device(flags))
+    pp_train, pp_eval = preprocessing_pair(flags, cluster.augments_on_device(flags), is_new=not earlier)
     if weights and not earlier:
         derived |= fine_tuning_settings(flags, request, weights)
     for preprocessing in (pp_train, pp_eval) if flags.weight_source else ():
@@ -109,11 +112,18 @@ def plan_run(
     config = _with_origins(
         dataclasses.replace(config, other_classes=data.classes.others, rules=rules), earlier, weights
     )
+    config = _with_reading(config, earlier, data, train)
+    if config.rules.converts_records:
+        pp_train, pp_eval = (each.converting(config.records_white_level) for each in (pp_train, pp_eval))
     if earlier:
         resume_rules.refuse_other_data(earlier, config)
     if teacher:
         teacher = teacher.for_student(settings, config.class_names)
-        config = dataclasses.replace(config, teacher_digest=teacher.digest)
+        config = dataclasses.replace(config, teacher_digest=teacher.digest, teacher_revision=teacher.revision)
+    elif earlier and is_finished:
+        config = dataclasses.replace(
+            config, teacher_digest=earlier.teacher_digest, teacher_revision=earlier.teacher_revision
+        )
     if earlier:
         resume_rules.refuse_other_teacher(earlier, config)
     if train:
@@ -196,6 +206,25 @@ def _with_origins(config: RunConfig, earlier: RunConfig | None, weights: Pretrai
     if earlier and not config.recipe_values:
         config = dataclasses.replace(config, recipe_values=earlier.recipe_values, recipe_release=earlier.recipe_release)
     return dataclasses.replace(config, weights_revision=revision)
+
+
+def _has_same_length(flags: TrainFlags, earlier: RunConfig) -> bool:
+    return (flags.max_iters, flags.epochs) == (earlier.settings.max_iters, earlier.settings.epochs)
+
+
+def _with_reading(config: RunConfig, earlier: RunConfig | None, data: OpenedData, train: RecordSet | None) -> RunConfig:
+    """How the run's images are read, which is settled at its start."""
+    if earlier:
+        kept = {"records_white_level": earlier.records_white_level, "held_out_digest": earlier.held_out_digest}
+        return dataclasses.replace(config, **kept)  # type: ignore[arg-type]
+    converts, white_level = conversion_for(train) if train else (False, 0.0)
+    held_out = data.validations.get("") if validates_on_source(config.settings) else None
+    return dataclasses.replace(
+        config,
+        rules=dataclasses.replace(config.rules, converts_records=converts),
+        records_white_level=white_level or white_level_in(part.path for part in (train.parts if train else ())),
+        held_out_digest=held_out.digest if held_out else "",
+    )
 
 
 def _open_data(flags: TrainFlags, indexer: Indexer) -> tuple[OpenedData, RecordSet | None, int]:

@@ -97,7 +97,15 @@ class Plan:
         settings, names = self.settings, self.config.class_names
         backbone = find_backbone(settings)
         model = TrainedModel(
-            settings.logdir, settings, names, state.task, backbone, self.pp_eval, cluster, rules=self.config.rules
+            settings.logdir,
+            settings,
+            names,
+            state.task,
+            backbone,
+            self.pp_eval,
+            cluster,
+            self.config.records_white_level,
+            rules=self.config.rules,
         )
         return Validator(state.ema, scorers(model, self.data, self.train, learnt, limits))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,13 +22,14 @@ from ..datasets.photos.finding import find_photos
 from ..datasets.photos.learnt import Learnt
 from ..datasets.photos.photo import Photo, identity_of
 from ..datasets.photos.splits import GALLERY, QUERY, TRAIN, VALIDATION, splits_of
-from ..datasets.records.identities import of_built_shard
+from ..datasets.photos.white_level import levelled
+from ..datasets.records.identities import of_built_shard, white_level_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.temporary import temporary_folder_for
 from ..datasets.sets.opening import open_run_data
 from ..datasets.sources.folders import holds_only_photos
 from ..datasets.sources.registry import read_source
-from ..datasets.sources.source import Source, with_white_level
+from ..datasets.sources.source import Source
 from ..inference import lineage
 from ..lookalikes.grouping import with_lookalike_groups
 from ..models.tasks.registry import task_class
@@ -42,6 +44,7 @@ from ..trainer.logdir.config import RunConfig
 from ..trainer.logdir.resume_rules import START_ANEW
 
 _NO_CLASS = "unlabelled"
+_OWN_SPLITS = ".splits_of_run"
 _MOST_HELD_OUT = 10_000  # Enough to know a score to within a point.
 
 
@@ -53,12 +56,14 @@ def provide_records(flags: TrainFlags, earlier: RunConfig | None, inherited: Lea
     folder = source_folder(flags)
     if earlier:
         _refuse_other_source(flags, earlier.settings.source)
-        if TRAIN in output_folder.shards_in(folder).values():
+        present = set(output_folder.shards_in(folder).values())
+        if TRAIN in present and (present & {VALIDATION, QUERY} or not validates_on_source(flags)):
             notice(f"the run keeps the images that {flags.source} had at its start. New images need a new --logdir.")
             return
     if os.path.realpath(flags.source).startswith(os.path.join(os.path.realpath(folder), "")):
         raise UsageError(f"--source lies in {folder}, where this run keeps its records. Choose another --logdir.")
-    settings = _build_settings(flags, folder)
+    as_in_0_3 = earlier is not None and not earlier.rules.reads_layouts
+    settings = dataclasses.replace(_build_settings(flags, folder), as_in_0_3=as_in_0_3)
     whole = _unlabelled(settings) if is_unlabelled(flags) else read_source(settings)
     source = _without_excluded(whole, flags, settings)
     _require_training_split(source, flags)
@@ -76,11 +81,12 @@ def provide_records(flags: TrainFlags, earlier: RunConfig | None, inherited: Lea
     if earlier and earlier.rules.holds_out_unlearnt:
         inherited = lineage.read(flags.logdir, lineage.INHERITED) or inherited
     say(f"Building records in {folder}.")
-    _clear(folder)  # Of a start that failed, perhaps with another source.
-    built = build_records(source, settings, with_lookalike_groups, inherited)
+    if not earlier:
+        _claim(folder, {*splits_of(source.images), VALIDATION})
+    built = build_records(
+        source, settings, with_lookalike_groups, inherited, functools.partial(_refuse_other_records, flags, earlier)
+    )
     say(f"Built {', '.join(f'{count:,} for {split}' for split, count in built.examples.items())}.")
-    if earlier and earlier.training_digest:
-        _refuse_other_records(flags, earlier.training_digest)
     lineage.write(flags.logdir, lineage.EXCLUDED, _excluded(whole, source, folder) if flags.exclude else None)
 
 
@@ -93,8 +99,9 @@ def has_only_queries(flags: TrainFlags) -> bool:
 def _excluded(whole: Source, kept: Source, folder: str) -> Learnt:
     """Without those whose copies were kept."""
     kept_ids = set(map(id, kept.images))
-    pictures = in_threads(rgb_or_none, (each.origin for each in whole.images if id(each) not in kept_ids))
-    built = [of_built_shard(os.path.join(folder, name)) for name in output_folder.shards_in(folder)]
+    shards = [os.path.join(folder, name) for name in output_folder.shards_in(folder)]
+    dropped = levelled([each for each in whole.images if id(each) not in kept_ids], white_level_in(shards))
+    pictures, built = in_threads(rgb_or_none, (each.origin for each in dropped)), [*map(of_built_shard, shards)]
     return Learnt.of(
         np.setdiff1d(np.array([identity_of(each) for each in pictures if each], np.uint64), np.concatenate(built))
     )
@@ -177,7 +184,7 @@ def _flags_for_unused(folder: str, flags: TrainFlags) -> dict[str, tuple[str, ..
 def _unlabelled(settings: BuildSettings) -> Source:
     notice(f"{settings.source} has no labels, so its photos form one class, and none is held out.")
     images = [Photo(os.path.basename(each.name), _NO_CLASS, each.origin) for each in find_photos([settings.source])]
-    return with_white_level(Source(images, [_NO_CLASS]), settings.white_level)
+    return Source(images, [_NO_CLASS])
 
 
 def _default_share(source: Source) -> float:
@@ -185,9 +192,18 @@ def _default_share(source: Source) -> float:
     return min(DEFAULT_VALIDATION_SHARE, float(f"{_MOST_HELD_OUT / count:.2g}"))
 
 
-def _clear(folder: str) -> None:
+def _claim(folder: str, splits: set[str]) -> None:
+    """Removes the records of a start that failed, perhaps with another source. Those that a user has built stay."""
+    note = os.path.join(folder, _OWN_SPLITS)
     with storage.failing_as(f"Cannot write to {folder}", "Choose a --logdir that you may write to."):
+        own = storage.read_bytes(note).decode().split() if storage.exists(note) else []
+        if others := set(output_folder.shards_in(folder).values()).difference(own):
+            raise UserError(
+                f"{folder} holds {min(others)}-* shards that no run has built. Move them, or choose another --logdir."
+            )
         output_folder.clear(folder)
+        storage.make_folder(folder)
+        storage.write_atomically(note, " ".join(sorted(splits)).encode())
 
 
 def _refuse_other_source(flags: TrainFlags, recorded: str) -> None:
@@ -200,10 +216,15 @@ def _refuse_other_source(flags: TrainFlags, recorded: str) -> None:
         )
 
 
-def _refuse_other_records(flags: TrainFlags, digest: str) -> None:
-    """Removes them, or they would stand in the way once the source has been put right."""
-    if open_run_data(without_scored_sets(flags), Indexer()).train.digest != digest:
-        _clear(source_folder(flags))
+def _refuse_other_records(flags: TrainFlags, earlier: RunConfig | None, staging: str) -> None:
+    def digest_of(split: str) -> str:
+        pattern = (os.path.join(staging, f"{split}-*"),)
+        of_split = dataclasses.replace(without_scored_sets(flags), source="", train_file_pattern=pattern)
+        return open_run_data(of_split, Indexer()).train.digest
+
+    digests = {TRAIN: earlier.training_digest, VALIDATION: earlier.held_out_digest} if earlier else {}
+    built = output_folder.shards_in(staging).values()
+    if any(digest and split in built and digest != digest_of(split) for split, digest in digests.items()):
         raise UserError(
             f"The run's records are gone, and --source={flags.source} no longer gives the same ones. Restore "
             f"{source_folder(flags)}, or the source{' and its --exclude' * bool(flags.exclude)}, or train anew. "

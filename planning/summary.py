@@ -7,7 +7,7 @@ from ..models.tasks.registry import task_class
 from ..models.weights.loading import Loaded
 from ..settings.resolution import examples_per_step
 from ..trainer.distribute.cluster import Cluster
-from ..trainer.distribute.devices import unused_gpu_advice
+from ..trainer.distribute.devices import new_gpu_advice, unused_gpu_advice
 from ..trainer.step.state import TrainState
 from .planned_run import Plan
 from .teacher import Teacher
@@ -41,12 +41,7 @@ def say_summary(
     }
     if settings.freeze and not settings.weight_source:
         notice("the frozen weights are random, since there is no --init_from.")
-    if settings.deterministic and not plan.first_step and settings.batch_size == micro * cluster.replicas:
-        notice(
-            f"in micro-batches of {micro}, the bits stay the same on at most {counted(cluster.replicas, 'device')}. "
-            "To move to more later, start with a smaller --micro_batch_size."
-        )
-    if cluster.device_type == "CPU" and (advice := unused_gpu_advice()):
+    if advice := unused_gpu_advice() if cluster.device_type == "CPU" else new_gpu_advice():
         rows["Warning"] = advice
     say("\n".join(f"{name:<8} {text}" for name, text in rows.items() if text))
 

@@ -35,6 +35,7 @@ class Teacher:
     value_range: np.ndarray
     class_names: list[str]  # Empty if it cannot classify.
     descriptor_width: int
+    revision: str  # Its commit on the Hugging Face Hub.
     taught: Sequence[int] = ()  # Its number for each class of the student, if it teaches classes.
 
     @property
@@ -123,4 +124,5 @@ def open_teacher(flags: TrainFlags, takes_best: bool = True) -> Teacher | None:
         model.preprocessing.value_range,
         model.class_names if model.classifies else [],
         unit_descriptors(model.task, tf.zeros([1, side, side, channels])).shape[-1],
+        model.revision,
     )

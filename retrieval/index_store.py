@@ -1,70 +1,26 @@
-"""An index on disk: index.json, the model that made it, and parts of descriptors, of which the later overrule."""
+"""The descriptors of an index: the parts that its manifest lists, of which the later overrule."""
 
 import bisect
-import contextlib
 import dataclasses
 import itertools
-import json
-import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..base.errors import UserError, reason
+from ..base.errors import UserError
 from ..base.files import storage
-from ..base.files.json_data import field, from_json
 from .expansion import CANDIDATES, expanded_ranking, mean_of
 from .index_parts import Entry, Part, read_part, write_part
+from .manifest import PARTS, Manifest, last_change, require_manifest, write_manifest
 from .neighbours import nearest
 
-FORMAT_VERSION = 4  # Version 3 rounds no shapes, version 2 has no digests, labels or removals, and 1 no checksums.
-FILE, MODEL_FOLDER, PARTS = "index.json", "model", "parts"
 _PART_FILE = re.compile(r"(\d{6,})\.(json|npy)")
 _MOST_OUTDATED = 0.2  # The share of rows that every search may multiply in vain.
 _SMALL_PART, _MOST_SMALL_PARTS = 4096, 32
 _PART_BYTES = 2**26
-_MEANT_IF_ABSENT = {"white_level": 0.0, "rounds_shapes": False}
-
-
-@dataclasses.dataclass(frozen=True)
-class Manifest:
-    """How the descriptors were made."""
-
-    model: str  # Where it came from, for messages.
-    model_digest: str
-    scales: list[float]
-    max_side: int
-    white_level: float = 0.0
-    rounds_shapes: bool = False
-
-
-def write_manifest(folder: str, manifest: Manifest) -> None:
-    document = {"format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}
-    storage.write_atomically(os.path.join(folder, FILE), json.dumps(document, indent=2).encode())
-
-
-def read_manifest(folder: str) -> Manifest | None:
-    """None if there is no index. The model is put in place last, so a start that was cut short is none either."""
-    path = os.path.join(folder, FILE)
-    with storage.failing_as(f"Cannot read {path} now", "Check --index_path and your access to it."):
-        if not storage.exists(path):
-            return None
-        content, names = storage.read_bytes(path), storage.list_names(folder)
-    try:
-        document = json.loads(content)
-        manifest = from_json(Manifest, _MEANT_IF_ABSENT | document if isinstance(document, dict) else document)
-        if (version := field(document, "format_version", int)) > FORMAT_VERSION:
-            raise UserError(f"{path} has format {version}, from a later evenstep. Upgrade to use it.")
-        if not manifest.scales or not all(0 < scale <= 4 for scale in manifest.scales) or manifest.max_side < 0:
-            raise ValueError("its scales or its max_side are out of range")
-        if not 0 <= manifest.white_level < math.inf:
-            raise ValueError("its white_level is out of range")
-    except ValueError as error:
-        raise UserError(f"{path} is damaged or not evenstep's: {reason(error)}. Choose another --index_path.") from None
-    return manifest if MODEL_FOLDER in names or PARTS in names else None
 
 
 class Descriptors:
@@ -73,8 +29,10 @@ class Descriptors:
     Only the holder of the folder's lock may call `add` and `tidy`. Readers need no lock.
     """
 
+    manifest: Manifest
+
     def __init__(self, folder: str) -> None:
-        self._folder = Path(folder, PARTS)
+        self.folder, self._seen = folder, b"?"
         self._mean: np.ndarray | None = None  # This and the next are found when a search first needs them.
         self._mask: np.ndarray | None = None
         self._forget()
@@ -91,6 +49,10 @@ class Descriptors:
 
     def get(self, path: str) -> Entry | None:
         return None if (row := self._rows.get(path)) is None else self.entry_at(row)
+
+    @property
+    def paths(self) -> Collection[str]:
+        return self._rows.keys()
 
     def rows(self) -> list[int]:
         """Those that count, in order."""
@@ -122,39 +84,40 @@ class Descriptors:
 
         return find
 
-    def is_current(self) -> bool:
-        return self._on_disk() == self._seen
-
     def refresh(self) -> None:
-        """Takes in what others have written."""
-        with storage.failing_as(f"Cannot read {self._folder} now", "Check your access to it, and try again."):
-            while (listings := self._on_disk()) != self._seen:
-                if listings[: len(self._seen)] != self._seen:
-                    self._forget()
+        """Takes in what has been written since."""
+        with storage.failing_as(f"Cannot read {self.folder} now", "Check your access to it, and try again."):
+            while (change := last_change(self.folder)) != self._seen:
                 try:
-                    for listing in listings[len(self._seen) :]:
-                        self._take(read_part(self._folder / listing[0], self._width))
-                        self._seen.append(listing)
+                    self._load(require_manifest(self.folder))
+                    self._seen = change
                 except UserError:
-                    if self._on_disk() == listings:  # Otherwise a writer has just tidied that part away.
+                    if last_change(self.folder) == change:  # Otherwise a writer has just tidied that part away.
                         raise
 
-    def add(self, entries: Sequence[Entry], descriptors: Sequence[np.ndarray], removed: Sequence[str] = ()) -> None:
-        """One change, which a kill leaves either whole or undone."""
-        self._folder.mkdir(exist_ok=True)
-        storage.discard_temporaries(str(self._folder))
-        listing = self._folder / f"{int(self._parts[-1].listing.stem) + 1 if self._parts else 0:06d}.json"
-        vectors = np.array(descriptors, np.float32) if len(entries) else self.vectors_at([])
-        write_part(listing, entries, vectors, removed)
-        self.refresh()
+    def add(
+        self,
+        entries: Sequence[Entry],
+        descriptors: Sequence[np.ndarray],
+        removed: Sequence[str] = (),
+        manifest: Manifest | None = None,
+    ) -> None:
+        """One change, which counts once the manifest is replaced. So a kill leaves it either whole or undone."""
+        if self.manifest.parts is None:  # Or a kill could leave a file that seems to be half of a part.
+            self._commit(self._parts, self.manifest)
+        new = [self._write(entries, descriptors, removed)] if entries or removed else []
+        self._commit([*self._parts, *new], manifest or self.manifest)
 
     def tidy(self) -> None:
         """Keeps searches fast, when many rows no longer count or many small parts have been added."""
         small = sum(1 for _ in itertools.takewhile(lambda part: len(part) < _SMALL_PART, reversed(self._parts)))
-        if len(self) < (1 - _MOST_OUTDATED) * self._starts[-1]:
-            self._rewrite(0)
-        elif small > _MOST_SMALL_PARTS:
-            self._rewrite(len(self._parts) - small)
+        try:
+            if len(self) < (1 - _MOST_OUTDATED) * self._starts[-1]:
+                self._rewrite(0)
+            elif small > _MOST_SMALL_PARTS:
+                self._rewrite(len(self._parts) - small)
+        finally:
+            self._discard_unlisted()
 
     def search(self, queries: np.ndarray, k: int, expand: int = 0) -> list[list[tuple[str, float]]]:
         if not self._rows:
@@ -188,16 +151,37 @@ class Descriptors:
         number = bisect.bisect_right(self._starts, row) - 1
         return self._parts[number], row - self._starts[number]
 
-    def _on_disk(self) -> list[tuple[str, int]]:
-        """The listings in order, with their times, which tell those of an index that was made anew."""
-        while True:
-            found = filter(None, map(_PART_FILE.fullmatch, storage.list_names(str(self._folder))))
-            names = sorted((each[0] for each in found if each[2] == "json"), key=len)
-            with contextlib.suppress(FileNotFoundError):  # A writer has just tidied it away.
-                return [(name, os.lstat(f"{self._folder}/{name}").st_mtime_ns) for name in names]
+    def _load(self, manifest: Manifest) -> None:
+        listed = dict.fromkeys(self._on_disk()) if manifest.parts is None else manifest.parts
+        if [*listed.items()][: len(self._parts)] != [(part.name, part.checksum) for part in self._parts]:
+            self._forget()
+        for name, checksum in [*listed.items()][len(self._parts) :]:
+            self._take(read_part(self._listing(name), self._width, checksum))
+        if manifest.parts is None:  # What such an index has dropped although the file is there, a user has removed.
+            dropped = (path for part in self._parts for path in part.removed if path not in self._rows)
+            manifest = dataclasses.replace(manifest, removed={x: ["", ""] for x in dropped if os.path.isfile(x)})
+        self.manifest = manifest
+
+    def _on_disk(self) -> list[str]:
+        found = map(_PART_FILE.fullmatch, storage.list_names(os.path.join(self.folder, PARTS)))
+        return sorted({each[1] for each in found if each}, key=int)
+
+    def _listing(self, name: str) -> Path:
+        return Path(self.folder, PARTS, f"{name}.json")
+
+    def _write(self, entries: Sequence[Entry], descriptors: Sequence[np.ndarray], removed: Sequence[str]) -> Part:
+        listing = self._listing(f"{max(map(int, self._on_disk()), default=-1) + 1:06d}")
+        listing.parent.mkdir(exist_ok=True)
+        write_part(listing, entries, np.array(descriptors, np.float32) if entries else self.vectors_at([]), removed)
+        return read_part(listing, self._width)
+
+    def _commit(self, parts: Sequence[Part], manifest: Manifest) -> None:
+        if parts:
+            storage.flush_to_disk(os.path.join(self.folder, PARTS))  # Their names must survive a power cut.
+        write_manifest(self.folder, dataclasses.replace(manifest, parts={each.name: each.checksum for each in parts}))
+        self.refresh()
 
     def _forget(self) -> None:
-        self._seen: list[tuple[str, int]] = []
         self._parts: list[Part] = []
         self._starts = [0]  # The first row of each part, and the number of all.
         self._paths: list[str] = []
@@ -218,34 +202,18 @@ class Descriptors:
         self._width, self._mean, self._mask = part.descriptors.shape[1], None, None
 
     def _rewrite(self, first: int) -> None:
-        """Adds again what counts of the parts from `first` on, and deletes those parts.
-
-        The index has the same content at every moment: the copies overrule their originals, and with the oldest part
-        going first, no removal is deleted before the row that it overrules.
-        """
+        """Replaces the parts from `first` on by what counts of them."""
         old, rows = self._parts[first:], [row for row in self.rows() if row >= self._starts[first]]
         removed = sorted({path for part in old for path in part.removed if first and path not in self._rows})
         step = max(_SMALL_PART, _PART_BYTES // old[0].descriptors.itemsize // old[0].descriptors.shape[1])
-        for start in range(0, len(rows) or 1, step):  # At least one part, so that no number is used twice.
-            chosen = rows[start : start + step]
-            self.add([*map(self.entry_at, chosen)], [*self.vectors_at(chosen)], [] if start else removed)
-        _flush_names(self._folder)
-        for part in old:
-            part.listing.unlink()
-        self._discard_unlisted()
-        self.refresh()
+        pieces = [rows[start : start + step] for start in range(0, len(rows) or 1, step)]
+        new = [self._write([*map(self.entry_at, each)], [*self.vectors_at(each)], removed) for each in pieces]
+        self._commit([*self._parts[:first], *new], self.manifest)
 
     def _discard_unlisted(self) -> None:
-        """Descriptors without their .json file, also those that an earlier kill left."""
-        for found in filter(None, map(_PART_FILE.fullmatch, names := storage.list_names(str(self._folder)))):
-            if f"{found[1]}.json" not in names:
-                (self._folder / found[0]).unlink()
-
-
-def _flush_names(folder: Path) -> None:
-    """After a power cut, the copies must be there if their originals are not."""
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
+        """Also what a kill or a full disk has left."""
+        storage.flush_to_disk(self.folder)  # After a power cut, the manifest must not list them.
+        storage.discard_temporaries(os.path.join(self.folder, PARTS))
+        for name in set(self._on_disk()) - {part.name for part in self._parts}:
+            for suffix in (".json", ".npy"):
+                self._listing(name).with_suffix(suffix).unlink(missing_ok=True)

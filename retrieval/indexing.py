@@ -3,31 +3,29 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..base.console import counted, notice
 from ..base.errors import UsageError, UserError, listing
 from ..base.files import checkpoint_files, storage
+from ..base.files.paths import absolute, last_name
 from ..datasets.photos.finding import find_photos
 from ..datasets.photos.photo import Photo
-from ..datasets.photos.splits import SEARCHED
 from ..inference.describer import Describer
 from ..inference.model import open_model
 from ..models.descriptors import GLOBAL_SCALES
+from ..settings.build import READING_OPTIONS
 from ..settings.forms import parse_scales
 from ..settings.inference import ModelChoice
 from ..settings.retrieval import DescriptorFlags, IndexSettings
 from ..trainer.logdir.config import read_config
-from . import index_store
-from .index_parts import NO_FILE
-from .index_store import Descriptors, Manifest
-from .photos import source_photos
+from .index_store import Descriptors
+from .manifest import FILE, MODEL_FOLDER, Manifest, read_manifest, require_manifest, write_manifest
+from .mirroring import Listed, list_source, mirror
 from .staleness import staleness
-from .updating import Changes, Update, path_in_index, paths_within, writing_to
+from .updating import Changes, Update, writing_to
 
-HOW_TO_UPDATE = (
-    "`index --prune`, with the photos as --source or --images, follows moves and edits and drops the deleted."
-)
+HOW_TO_UPDATE = "`index --prune` brings the index up to date."
 
 
 @dataclasses.dataclass
@@ -37,21 +35,22 @@ class Indexed(Changes):
 
 
 def index(settings: IndexSettings) -> Indexed:
-    folder, (photos, excluded) = settings.index_path, _photos(settings)
-    manifest = index_store.read_manifest(folder) if photos else require_manifest(folder)
+    folder, has_photos = settings.index_path, bool(settings.source or settings.images)
+    manifest = read_manifest(folder) if has_photos else require_manifest(folder)
+    named, files = _photos(settings, manifest.sources if manifest else {})
     describer = describer_for(manifest, settings, folder) if manifest else _first_describer(settings)
+    if not manifest and describer.model.has_lost_white_level:  # Its question must come before the index is begun.
+        describer.settle_white_level([*files, *(photo for each in named.values() for photo in each.photos)])
     with writing_to(folder) as lease:
-        if manifest != index_store.read_manifest(folder):
+        if manifest != read_manifest(folder):
             raise UserError(f"Another evenstep has just made an index in {folder}. Run the command again.")
-        manifest, stored = manifest or _start_index(describer, settings), Descriptors(folder)
-        update = Update(folder, manifest, stored, lease)
-        unwanted = [*update.named(settings.remove), *map(path_in_index, excluded)]
-        update.add(_without(photos, set(unwanted)), describer)
-        update.remove(unwanted)
-        if settings.prune:
-            update.remove(_gone_from_source(stored, photos, settings.source))
-            update.prune(describer, settings.source)
-            _note_unlisted(stored, photos, settings)
+        if not manifest:
+            _start_index(describer, settings)
+        update = Update(stored := Descriptors(folder), describer, lease)
+        update.remove(settings.remove)
+        update.add(files)
+        if has_photos or settings.prune or not settings.remove:
+            mirror(update, named, settings.prune)
         update.finish()
     if lines := [f"{path}: {problem}" for path, problem in update.unreadable.items()]:
         notice(f"skipped {counted(len(lines), 'file')} that cannot be read:{listing(lines, len(lines))}")
@@ -65,14 +64,8 @@ def index(settings: IndexSettings) -> Indexed:
     return Indexed(**vars(update.changes), photos=len(stored), stale=note_stale(stored, settings.prune))
 
 
-def require_manifest(folder: str) -> Manifest:
-    if (manifest := index_store.read_manifest(folder)) is None:
-        raise UserError(f"{folder} holds no index. Make one with `index --images=FOLDER --index_path=...`.")
-    return manifest
-
-
 def open_describer(folder: str, manifest: Manifest, plugin: tuple[str, ...], devices: int = 1) -> Describer:
-    choice = ModelChoice(logdir=os.path.join(folder, index_store.MODEL_FOLDER), plugin=plugin)
+    choice = ModelChoice(logdir=os.path.join(folder, MODEL_FOLDER), plugin=plugin)
     model = open_model(choice, devices, within=folder)
     if model.digest() != manifest.model_digest:
         raise UserError(f"The model in {folder} is not the one that made its descriptors. Index again in a new folder.")
@@ -89,7 +82,7 @@ def _first_describer(settings: IndexSettings) -> Describer:
     if not storage.is_local(folder):
         raise UsageError(f"--index_path={folder} must be a local folder.")
     checkpoint_files.require_writable_name(folder, "index_path")
-    if os.path.isfile(folder) or any(name[0] != "." for name in set(storage.list_names(folder)) - {index_store.FILE}):
+    if os.path.isfile(folder) or any(name[0] != "." for name in set(storage.list_names(folder)) - {FILE}):
         raise UserError(f"{folder} holds other files and no index. Name a new folder with --index_path.")
     return new_describer(settings)
 
@@ -106,7 +99,7 @@ def describer_for(manifest: Manifest, settings: DescriptorFlags, folder: str) ->
 
 
 def refuse_other_flags(manifest: Manifest, settings: DescriptorFlags, folder: str) -> None:
-    config = read_config(os.path.join(folder, index_store.MODEL_FOLDER))
+    config = read_config(os.path.join(folder, MODEL_FOLDER))
     image_size = config and config.settings.image_size
     if settings.choice_of_weights and not settings.origin:
         notice(f"--{settings.choice_of_weights[0]} has no effect, since {folder} keeps the weights that it began with.")
@@ -131,44 +124,24 @@ def _rounded(scales: Sequence[float]) -> list[float]:
     return [round(scale, 3) for scale in scales]
 
 
-def _start_index(describer: Describer, settings: IndexSettings) -> Manifest:
+def _start_index(describer: Describer, settings: IndexSettings) -> None:
     folder, model, view = settings.index_path, describer.model, describer.view
     manifest = Manifest(
-        settings.origin, model.digest(), [*view.scales], view.max_side, model.white_level, view.rounds_shapes
+        last_name(settings.origin), model.digest(), [*view.scales], view.max_side, model.white_level, view.rounds_shapes
     )
-    with storage.publishing(os.path.join(folder, index_store.MODEL_FOLDER)) as staged:
+    with storage.publishing(os.path.join(folder, MODEL_FOLDER)) as staged:
         model.save_as_run(staged)
-        index_store.write_manifest(folder, manifest)
-    return manifest
+        write_manifest(folder, manifest)
 
 
-def _photos(settings: IndexSettings) -> tuple[list[Photo], list[Photo]]:
-    if settings.source:
-        return source_photos(settings, SEARCHED)
-    return find_photos(settings.images), []
-
-
-def _without(photos: list[Photo], paths: set[str]) -> list[Photo]:
-    return [photo for photo in photos if path_in_index(photo) not in paths] if paths else photos
-
-
-def _gone_from_source(stored: Descriptors, photos: list[Photo], source: str) -> list[str]:
-    """Images that have no file of their own, and that their archive or table no longer holds."""
-    present = {photo.name for photo in photos if not isinstance(photo.origin, str)}
-    within = paths_within(stored, source) if present else []  # Otherwise they came from an archive in that folder.
-    return [path for path in within if stored[path].size == NO_FILE and path not in present]
-
-
-def _note_unlisted(stored: Descriptors, photos: list[Photo], settings: IndexSettings) -> None:
-    """They are kept, since another table or --images may have added them."""
-    if os.path.isfile(settings.source):
-        folder = settings.image_directory or os.path.dirname(os.path.abspath(settings.source))
-        listed = set(map(path_in_index, photos))
-        if rest := [path for path in paths_within(stored, folder) if path not in listed and os.path.isfile(path)]:
-            notice(
-                f"kept {counted(len(rest), 'photo')} that {settings.source} does not list, since the files exist. "
-                f"To drop them, name them with --remove, or delete the files:{listing(rest, most=5)}"
-            )
+def _photos(settings: IndexSettings, known: Mapping[str, dict[str, str]]) -> tuple[dict[str, Listed], list[Photo]]:
+    """The sources that the flags name, and the single files, which belong to none."""
+    files = [each for each in settings.images if os.path.isfile(each)]
+    given = {name: value for name in ("source", *READING_OPTIONS) if (value := getattr(settings, name))}
+    given |= {name: absolute(given[name]) for name in ("source", "image_directory") if name in given}
+    paths = [settings.source] if settings.source else [each for each in settings.images if not os.path.isfile(each)]
+    named = {x: list_source(x, known.get(x, {}) | given, settings.exclude) for x in map(absolute, paths)}
+    return named, find_photos(files)
 
 
 def note_stale(stored: Descriptors, was_pruned: bool = False) -> int:

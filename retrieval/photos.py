@@ -19,7 +19,7 @@ from ..settings.build import BuildSettings, SourceFlags
 
 def source_photos(flags: SourceFlags, splits: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
     """Those to use, and those that --exclude names. Of a source with several splits, the first of `splits`."""
-    settings = BuildSettings.sharing(flags, output_directory=os.devnull, white_level=0.0)  # The describer applies it.
+    settings = BuildSettings.sharing(flags, output_directory=os.devnull)
     source = read_source(settings)
     if several := next((image for image in source.images if image.other_classes), None):
         notice(

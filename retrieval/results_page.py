@@ -30,7 +30,7 @@ def report_page(
 
     def figure(path: str, heading: str, lines: Sequence[str], is_right: bool | None) -> str:
         name = os.sep.join(path.split(os.sep)[-2:])
-        return pages.figure(picture(path), heading, *lines, name, tooltip=path, is_right=is_right)
+        return pages.figure(picture(path), heading, *lines, name, is_right=is_right)
 
     def verdict(answer: Answer) -> bool | None:
         """For a class that the index lacks, the right answer is none."""

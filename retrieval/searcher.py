@@ -17,10 +17,10 @@ from ..datasets.images.reading import UnreadableImage
 from ..datasets.photos.photo import Photo
 from ..inference.describer import LocalFeatures
 from ..settings.retrieval import SearchSettings
-from . import index_store
 from .index_parts import NO_FILE, Entry
 from .index_store import Descriptors
-from .indexing import open_describer, require_manifest
+from .indexing import open_describer
+from .manifest import last_change
 from .matching import match
 from .recognition import VOTERS, recognise
 from .staleness import staleness
@@ -36,9 +36,9 @@ Hits = list[tuple[Entry, float]]
 
 class Searcher:
     def __init__(self, folder: str, plugin: tuple[str, ...] = (), devices: int = 0) -> None:
-        self._manifest = require_manifest(folder)
         self._folder = os.path.abspath(folder)  # A program may change its working directory.
         self._stored = Descriptors(self._folder)
+        self._manifest = self._stored.manifest
         self.describer = open_describer(folder, self._manifest, plugin, devices)
         self._lock = threading.Lock()
         # Local features come from the photos themselves, which keeps an index small.
@@ -48,18 +48,16 @@ class Searcher:
     def current(self) -> Iterator[Descriptors]:
         """With all that has been written so far. If the folder is gone, what was loaded goes on answering."""
         with self._lock:
-            if not self._stored.is_current() and index_store.read_manifest(self._folder):
-                self._require_same_manifest()
-                self._stored.refresh()
+            if last_change(self._folder):
+                self._refresh()
             yield self._stored
 
     @contextlib.contextmanager
     def updating(self) -> Iterator[Update]:
         """Searches in other threads wait for it. Unreadable images are raised once the others are stored."""
         with self._lock, writing_to(self._folder) as lease:
-            self._require_same_manifest()
-            self._stored.refresh()
-            yield (update := Update(self._folder, self._manifest, self._stored, lease))
+            self._refresh()
+            yield (update := Update(self._stored, self.describer, lease))
             update.finish()
         if lines := [f"{path}: {problem}" for path, problem in update.unreadable.items()]:
             raise UserError(f"{counted(len(lines), 'image')} got no entry. Mend or remove:{listing(lines, 100)}")
@@ -75,6 +73,8 @@ class Searcher:
         """A query that cannot be read gets no answer, but an entry in `problems` under its position."""
         if wanted.min_score is not None:
             self.require_labels("min_score")
+        with self.current():
+            queries = self.describer.model.levelled(queries)
         outcomes = enumerate(self.describer.encode(queries))
         with progress_bar("Searching", len(queries), hidden=len(queries) == 1, unit=" queries") as bar:
             while group := dict(itertools.islice(outcomes, _QUERIES_AT_ONCE)):
@@ -123,8 +123,10 @@ class Searcher:
             notice(f"{photo.name or 'a query'} cannot be verified, so it gets no inliers: {error}.")
             return None
 
-    def _require_same_manifest(self) -> None:
-        if require_manifest(self._folder) != self._manifest:
+    def _refresh(self) -> None:
+        self._stored.refresh()
+        self.describer.settle_white_level([], self._stored.manifest.white_level)
+        if self._stored.manifest != self._manifest:
             raise UserError(f"{self._folder} has been made anew with another model or other flags. Open it again.")
 
 

@@ -16,17 +16,23 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:_DIGITS]
 
 
+def stamped(entry: Entry) -> Entry:
+    """With what the file system says of its file now. Two files may have equal sizes and times, but not also these."""
+    status = os.stat(entry.path)
+    file = (status.st_ino * 1_000_003 + status.st_ctime_ns) % 2**63
+    return entry._replace(size=status.st_size, time=status.st_mtime_ns, file=file)
+
+
 def staleness(entry: Entry) -> str:
     """Empty if nothing is known to be wrong. A new time alone is no change, since copying a collection gives one."""
     if entry.size == NO_FILE:
         return ""
     try:
-        status = os.stat(entry.path)
-        if status.st_size != entry.size:
+        if (now := stamped(entry)).size != entry.size:
             return CHANGED
-        if status.st_mtime_ns == entry.time or not entry.digest:
+        if (now.time == entry.time and entry.file in (0, now.file)) or not entry.digest:
             return ""
-        return "" if _digest_of_file(entry.path, status.st_mtime_ns) == entry.digest else CHANGED
+        return "" if _digest_of_file(now) == entry.digest else CHANGED
     except (FileNotFoundError, NotADirectoryError):
         return MISSING
     except OSError:
@@ -66,8 +72,8 @@ def doubtful_folders(missing: Iterable[str], present: Iterable[str]) -> dict[str
 
 
 @functools.lru_cache(2**16)
-def _digest_of_file(path: str, _time: int) -> str:
-    with open(path, "rb") as file:
+def _digest_of_file(entry: Entry) -> str:
+    with open(entry.path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
 
 

@@ -11,6 +11,17 @@ DEFAULT_VALIDATION_SHARE = 0.2
 RANDOM, LOOKALIKE = "random", "lookalike"
 
 
+def parse_label_pattern(text: str) -> tuple[re.Pattern[str], int]:
+    """The pattern, and the number of its group that holds the label."""
+    try:
+        pattern = re.compile(text)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+    if not (groups := [n for n in range(1, pattern.groups + 1) if n != pattern.groupindex.get("group")]):
+        raise ValueError(r"needs parentheses around the label, as in '^(.+)_\d+'")
+    return pattern, groups[0]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableFlags:
     HEADING = "For a table, or any source with named fields"
@@ -28,7 +39,9 @@ class TableFlags:
 class PixelFlags:
     HEADING = "For 16-bit and floating-point images"
 
-    white_level: float = option(0.0, "The value that becomes white, such as 4095 for 12 bits.", bound=POSITIVE)
+    white_level: float = option(
+        0.0, "The value that becomes white, if the images' own range is not right.", bound=POSITIVE
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +68,9 @@ class _ImageFlags:
         anchor=absolute,
     )
     exclude: str = option("", "Images to leave out: the findings.csv of `audit`, or one id a line.", is_path=True)
+    label_pattern: str = option(
+        "", "A regular expression whose first group, in a file's name, is its label.", validate=parse_label_pattern
+    )
     allow_unreadable: bool = option(False, "List unreadable images and leave them out, rather than stop.")
 
 
@@ -85,6 +101,7 @@ class RecordFlags:
     max_side: int = option(0, "Shrink images whose longest side has more pixels than this.", bound=POSITIVE)
 
 
+READING_OPTIONS = (*options_of(TableFlags), "label_pattern")  # Those that give a source's photos their labels.
 SOURCE_OPTIONS = options_of(SourceFlags) | options_of(RecordFlags)  # What `train` has in common with `build`.
 
 
@@ -103,10 +120,12 @@ class _OutputFlags:
 
 @dataclasses.dataclass(frozen=True)
 class BuildSettings(LandmarkFlags, RecordFlags, _OutputFlags, SourceFlags, CommandSettings):
+    as_in_0_3: bool = False  # No flag: the source of a run that an earlier release began is read as it was then.
+
     @property
     def groups_lookalikes(self) -> bool:
         """By default not beside the user's own groups, which they would chain together."""
-        return self.split_by == LOOKALIKE or not (self.split_by or self.group_column)
+        return self.split_by == LOOKALIKE or not (self.split_by or self.group_column or "<group>" in self.label_pattern)
 
     @classmethod
     def sharing(cls, flags: SourceFlags, **own: object) -> "BuildSettings":
@@ -141,7 +160,7 @@ def _check_source(settings: BuildSettings) -> None:
             raise UsageError(f"build needs --{name}, as in: build --source=photos --output_directory=data/photos")
     if not landmark_flags:
         return
-    foreign = ("source", *(name for name in options_of(TableFlags) if name != "csv_encoding"))
+    foreign = ("source", "label_pattern", *(name for name in options_of(TableFlags) if name != "csv_encoding"))
     if others := [name for name in foreign if getattr(settings, name)]:
         raise UsageError(
             f"--{landmark_flags[0]} is for Google Landmarks' own files, and does not go with --{others[0]}."

@@ -4,11 +4,13 @@ import dataclasses
 import enum
 import functools
 import math
+import re
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..base.errors import UsageError, suggestion
+from ..base.files.paths import last_name
 
 Patterns = tuple[str, ...]
 Values = Mapping[str, Any]  # Some flags by name. Those that were not given are absent.
@@ -132,3 +134,16 @@ class CommandSettings:
 
     def check(self) -> None:
         """Refuses flags that do not go together."""
+
+
+def without_paths(settings: Any) -> dict[str, Any]:
+    """The flags that hold absolute paths, cut to their last names. For what may be passed on to others."""
+
+    def cut(text: str) -> str:
+        name, equals, paths = text.partition("=") if re.match(r"[\w.-]+=", text) else ("", "", text)
+        return name + equals + ",".join(map(last_name, paths.split(",")))
+
+    values = {name: getattr(settings, name) for name in options_of(settings.__class__)}
+    texts = {name: cut(value) for name, value in values.items() if isinstance(value, str)}
+    lists = {name: tuple(map(cut, value)) for name, value in values.items() if isinstance(value, tuple)}
+    return {name: value for name, value in (texts | lists).items() if value != values[name]}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base.errors import UsageError, reason, suggestion
-from ..base.files.text import decode_lines
+from ..base.files.text import decode_lines, unquoted
 from .options import Values, options_of
 from .train import TrainFlags
 
@@ -56,11 +56,11 @@ def _as_flag(line: str) -> str:
     name, equals, value = (part.strip() for part in line.removesuffix("\\").partition("="))
     if not name.startswith("--") or len(name.split()) > 1:
         raise UsageError(f"`{line}` is not of the form --name=value.")
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    is_quoted = unquoted(value) != value
     if re.search(r"\s(#|--)", value) and not (is_quoted and value.count(value[0]) == 2):
         raise UsageError(
             "Give each flag and each comment a line of its own, or quote a value that holds ` #` or ` --`."
         )
     if name == "--recipe":
         raise UsageError("A recipe cannot name another recipe. Include a file with --flagfile=PATH.")
-    return name + equals + (value[1:-1] if is_quoted else value)
+    return name + equals + unquoted(value)

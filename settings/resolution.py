@@ -84,6 +84,12 @@ def micro_batch_size(flags: TrainFlags, typed: Collection[str], devices: int) ->
         problem = f"does not divide a device's share of {share} (batch {batch} on {counted(devices, 'device')})"
         if "micro_batch_size" in typed:
             raise UsageError(f"--micro_batch_size={wanted} {problem}. Use {fitting}, or leave the flag out.")
+        if flags.deterministic:
+            raise UsageError(
+                f"The micro-batch size {wanted} {problem}, and with another a deterministic run has other bits. Use "
+                f"--num_devices={_largest_divisor(batch // math.gcd(batch, wanted), devices)}, or accept other bits "
+                f"with --micro_batch_size={fitting}."
+            )
         notice(
             f"the micro-batch size {wanted} {problem}, so it falls to {fitting}. The examples and their order stay "
             "the same; BatchNorm statistics, dropout and mixing are per micro-batch, so the steps will differ."

@@ -48,10 +48,10 @@ class IndexSettings(_PhotoFlags, DescriptorFlags):
     HEADING = "The index"
 
     index_path: str = option(
-        "", "Folder of the index. If it holds one, new photos are added.", is_path=True, is_required=True
+        "", "Folder of the index. If it holds one, that is brought up to date.", is_path=True, is_required=True
     )
-    prune: bool = option(False, "Drop the photos that were deleted, and describe edited ones again.")
-    remove: Patterns = option((), "Photos or folders to drop, separated by commas. Their files are not touched.")
+    prune: bool = option(False, "Also follow edits and deletions of the photos that belong to no source.")
+    remove: Patterns = option((), "Photos, folders or sources to drop for good. Their files are not touched.")
 
     def check(self) -> None:
         super().check()

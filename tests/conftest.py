@@ -76,8 +76,9 @@ def no_plugins_left():
 
 
 @pytest.fixture(autouse=True)
-def no_determinism_left():
-    """A command turns it on for the rest of its process."""
+def no_determinism_left(monkeypatch):
+    """A command turns it on for the rest of its process. Only a new process could set the threads that it asks for."""
+    monkeypatch.setattr("tensorflow.config.threading.get_intra_op_parallelism_threads", lambda: 4)
     yield
     tf_internals.disable_op_determinism()
 

@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -108,6 +109,11 @@ def user_error(*words, **flags):
     assert status in (1, 2), err.getvalue()
     assert err.getvalue().count("Error: ") == 1
     return err.getvalue()
+
+
+def advised(message):
+    """The flags on the last line of a message."""
+    return dict(word[2:].split("=", 1) for word in shlex.split(message.splitlines()[-1]))
 
 
 def launch(flags, *words, mishap=None, environment=None, stdout=subprocess.PIPE):

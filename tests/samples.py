@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 
 from evenstep.datasets.building.encoding import encode_rgb
 from evenstep.datasets.records import schema
+from evenstep.retrieval.manifest import MODEL_FOLDER, Manifest, write_manifest
 
 
 def write_photos(folder, counts, seed=0):
@@ -162,3 +163,9 @@ CUT_SHORT = dot()[:-30]  # Its header is valid, so only decoding shows it.
 def shard_with(path, bad, shade=0):
     records = [example(image=bad.get(n, dot(10 * n + shade)), label=n % 3, id=b"photo%d" % n) for n in range(20)]
     return write_shard(path, records)
+
+
+def empty_index(folder):
+    (folder / MODEL_FOLDER).mkdir(parents=True)
+    write_manifest(str(folder), Manifest("model", "", [1.0], 0))
+    return str(folder)

@@ -40,7 +40,9 @@ class Progress:
         self._end = end
         self._silent = silent
         layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}"
-        self._bar = progress_bar("Training", end, hidden=silent, initial=first_step, bar_format=layout, miniters=1)
+        self._bar = progress_bar(
+            "Training", end, hidden=silent or not in_terminal(), initial=first_step, bar_format=layout, miniters=1
+        )
         self._bar.set_postfix_str("compiling")
 
     def announce_compilation(self) -> None:

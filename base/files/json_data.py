@@ -31,7 +31,11 @@ def field(document: dict[str, Any], name: str, kind: Any) -> Any:
 def _fits(value: Any, kind: Any) -> bool:
     if typing.get_origin(kind) in (list, tuple):
         return isinstance(value, list) and all(_fits(each, typing.get_args(kind)[0]) for each in value)
-    return type(value) in ((int, float) if kind is float else typing.get_args(kind) or (kind,))
+    if typing.get_origin(kind) is dict:
+        return isinstance(value, dict) and all(_fits(each, typing.get_args(kind)[1]) for each in value.values())
+    if alternatives := typing.get_args(kind):
+        return any(_fits(value, each) for each in alternatives)
+    return type(value) in ((int, float) if kind is float else (kind,))
 
 
 def _finite(value: Any) -> Any:

@@ -66,9 +66,12 @@ class Lease:
 
     def take(self, excludes_this_host: bool) -> bool:
         if storage.is_local(self._path):
-            with contextlib.suppress(FileExistsError), open(self._path, "xb") as file:  # Atomic across hosts too.
-                file.write(self._next_content())
-                return True
+            with contextlib.suppress(FileExistsError), open(self._path, "xb", 0) as file:  # Atomic across hosts too.
+                try:
+                    return bool(file.write(self._next_content()))
+                except OSError:  # On a full disk. The next writer would wait for an empty lease.
+                    storage.discard(self._path)
+                    raise
         first = self._read()
         if not (excludes_this_host and _died_here(first)) and first is not None and self._is_renewed(first):
             return False

@@ -1,8 +1,12 @@
 """The files that users ask for by name. One is replaced only if evenstep wrote it, which only this module decides."""
 
 import contextlib
+import io
 import os
 import re
+import zipfile
+import zlib
+from collections.abc import Sequence
 
 from ..errors import UserError
 from . import storage
@@ -42,10 +46,17 @@ def is_ours(path: str) -> bool:
 
 
 def is_our_tflite(path: str, *outputs: str) -> bool:
-    """By the names of its input and its output, which is one of these."""
+    """By the names of its input and its output, which is one of these. Tools for metadata append a zip file."""
     if not storage.exists(path) or storage.is_folder(path) or storage.read_bytes(path, 8)[4:] != b"TFL3":
         return False
-    return any(_holds(path, "serving_default_images:0\0", f"{name}\0") for name in outputs)
+    content = storage.read_bytes(path)
+    is_enriched = b"TFLITE_METADATA" in content or zipfile.is_zipfile(io.BytesIO(content))
+    return not is_enriched and any(_holds(path, "serving_default_images:0\0", f"{name}\0") for name in outputs)
+
+
+def tflite_trailer(class_names: Sequence[str]) -> bytes:
+    """Ends a TFLite file, where its readers do not look, and tells whether the labels beside it were edited."""
+    return f"{MARK} {zlib.crc32(chr(10).join(class_names).encode()):08x}".encode()
 
 
 def check(path: str, flag: str) -> None:

@@ -34,6 +34,11 @@ def absolute(path: str) -> str:
     return os.path.abspath(path) if path and "://" not in path else path
 
 
+def last_name(path: str) -> str:
+    """For what may be passed on to others. An absolute path tells of its user and machine."""
+    return os.path.basename(path.rstrip("/")) if os.path.isabs(path) else path
+
+
 def _local_names(folder: str) -> list[str]:
     return os.listdir(folder) if os.path.isdir(folder) else []
 

@@ -183,10 +183,13 @@ def write_atomically(path: str, content: bytes) -> None:
 
 
 def flush_to_disk(path: str) -> None:
-    """Makes a local file survive a power cut. A bucket has the file once it is closed."""
+    """Makes a local file, or the names in a folder, survive a power cut. A bucket has a file once it is closed."""
     if is_local(path):
-        with open(path, "rb") as file:
-            os.fsync(file.fileno())
+        handle = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
 
 
 def cache_folder(name: str) -> str:

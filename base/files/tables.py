@@ -13,7 +13,6 @@ from .text import SAVE_AS_UTF8, find_encoding, trimmed
 SEPARATORS = (",", ";", "\t", "|", " ")
 NAME_THE_ENCODING = f"{SAVE_AS_UTF8}, or name its encoding with --csv_encoding"
 _ROWS_SHOWN = 10
-csv.field_size_limit(2**24)  # A cell of Google Landmarks' list names thousands of images.
 
 
 class Row(NamedTuple):

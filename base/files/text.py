@@ -31,6 +31,11 @@ def trimmed(text: str) -> str:
     return text.strip().strip(_INVISIBLE).strip()
 
 
+def unquoted(text: str) -> str:
+    """As pasted from a shell."""
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] in "'\"" else text
+
+
 def normalized(name: str) -> str:
     """One spelling per name: macOS stores accents in file names apart from their letters."""
     return unicodedata.normalize("NFC", name).strip()

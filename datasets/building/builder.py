@@ -11,7 +11,9 @@ from ...settings.build import BuildSettings
 from ..photos.learnt import NOTHING, Learnt
 from ..photos.photo import Photo
 from ..photos.splits import TRAIN, VALIDATION
+from ..photos.white_level import levelled, white_level_of
 from ..records.class_names import LABELS_FILE, RELABELING_FILE, read_class_names
+from ..records.identities import white_level_in
 from ..sources.source import Source
 from . import output_folder
 from .encoding import survey
@@ -34,26 +36,33 @@ class Built:
 
 
 def build_records(
-    source: Source, settings: BuildSettings, lookalikes: Grouping = list, learnt: Learnt = NOTHING
+    source: Source,
+    settings: BuildSettings,
+    lookalikes: Grouping = list,
+    learnt: Learnt = NOTHING,
+    check: Callable[[str], object] = str,
 ) -> Built:
-    """No photo of `learnt` is held out."""
+    """No photo of `learnt` is held out. `check` gets the folder of the new shards before they replace any."""
     folder = settings.output_directory
     images, share = placed_in_splits(source, settings)
     split_names = [*dict.fromkeys(image.split for image in images), *([VALIDATION] if share else [])]
     with (
-        storage.failing_as(f"Cannot write to {folder}", "Free some space, or choose another --output_directory."),
+        storage.failing_as(f"Cannot write to {folder}", "Free some space, or choose another place."),
         output_folder.staging_in(folder) as (staging, lease),
     ):
         _refuse_writing_over_input(source, settings)
         replaced = output_folder.shards_to_replace(folder, split_names, settings.overwrite)
         names, labels, present = _number_classes(source, settings, replaced)
         check_shared_classes(images, _training_classes(folder, replaced, present))
+        settings = dataclasses.replace(settings, white_level=_white_level(images, settings, replaced))
+        images = levelled(images, settings.white_level)
         valid = survey(images, settings.max_side, settings.allow_unreadable, learnt.sides)
         if settings.groups_lookalikes and (settings.split_by or (share and settings.source)):
             grouped = lookalikes([each.source for each in valid])
             valid = [dataclasses.replace(each, source=photo) for each, photo in zip(valid, grouped, strict=True)]
         splits = split_and_shuffle(valid, settings.split, share, settings.seed, learnt)
         write_splits(splits, labels, staging, settings)
+        check(staging)
         output_folder.record_whose_labels(folder, staging)
         if names != present:
             output_folder.stage_labels(folder, staging, names)
@@ -64,6 +73,18 @@ def build_records(
             output_folder.publish(folder, replaced)
     patterns = {split: os.path.join(folder, f"{split}-*") for split in splits}
     return Built(patterns, {split: len(images) for split, images in splits.items()}, names)
+
+
+def _white_level(images: list[Photo], settings: BuildSettings, replaced: Collection[str]) -> float:
+    """A folder has one, so that a test set is read as its training set was."""
+    folder = settings.output_directory
+    staying = sorted(output_folder.shards_in(folder).keys() - set(replaced))
+    present = white_level_in(os.path.join(folder, name) for name in staying)
+    if present and settings.white_level not in (0, present):
+        raise UserError(
+            f"The records in {folder} have --white_level={present:g}. Leave the flag out, or use another folder."
+        )
+    return present or settings.white_level or (0.0 if settings.as_in_0_3 else white_level_of(images))
 
 
 def _training_classes(folder: str, replaced: Collection[str], names: list[str]) -> list[str]:

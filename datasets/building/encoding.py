@@ -1,4 +1,4 @@
-"""Makes the image of a record: a valid, upright JPEG as it is, and anything else encoded anew."""
+"""Makes the image of a record: a valid, upright JPEG without its metadata, and anything else encoded anew."""
 
 import dataclasses
 import io
@@ -11,9 +11,9 @@ from PIL import Image
 from ...base.console import counted, notice, progress_bar
 from ...base.errors import UserError, listing
 from ...base.parallel import in_threads
-from ..images.deep_pixels import Levels, note_poor_fit
 from ..images.headers import UnusableImage, read_header
-from ..images.origins import SpooledImage, StoredImage, WithWhiteLevel
+from ..images.opening import jpeg_essentials
+from ..images.origins import SpooledImage, StoredImage, bare
 from ..images.reading import Picture, UnreadableImage, picture_of, read_image_bytes, read_picture
 from ..photos.photo import Photo, identity_of
 from ..records.schema import EncodedImage
@@ -25,7 +25,6 @@ class ValidImage:
     size_bytes: int  # An estimate of its record's size.
     keeps_bytes: bool
     side: int = 0  # Its longest, if it comes from a shard, which an earlier `build` may have shrunk.
-    levels: Levels | None = None  # If it has more than 8 bits, and no white level was given.
 
 
 def survey(
@@ -50,14 +49,14 @@ def survey(
         )
     if unreadable:
         notice(f"left out {what} that cannot be read as an image:{lines}")
-    note_poor_fit([(str(image.source.origin), image.levels) for image in valid if image.levels])
     return valid
 
 
-def encode(image: ValidImage, max_side: int) -> EncodedImage:
+def encode(image: ValidImage, max_side: int, keeps_metadata: bool = False) -> EncodedImage:
     try:
-        if image.keeps_bytes and isinstance(image.source.origin, str | StoredImage | WithWhiteLevel):
-            content = read_image_bytes(image.source.origin)
+        if image.keeps_bytes and isinstance(file := bare(image.source.origin), str | StoredImage):
+            content = read_image_bytes(file)
+            content = content if keeps_metadata else b"".join(jpeg_essentials(content))
             header = read_header(content)
             return EncodedImage(content, "JPEG", header.height, header.width)
         picture = read_picture(image.source.origin)
@@ -108,11 +107,8 @@ def _examine(image: Photo, max_side: int, sides: Collection[int]) -> ValidImage 
     width, height = size = _capped(picture.rgb, max_side)
     keeps_bytes = size == picture.rgb.size and is_usable_as_it_is(picture)
     size_bytes = len(picture.content) if keeps_bytes else width * height * (1 if _is_photo(picture) else 2)
-    side = max(picture.rgb.size) if isinstance(image.origin, SpooledImage) else 0
-    levels = None if isinstance(image.origin, WithWhiteLevel) else picture.levels
-    return ValidImage(
-        dataclasses.replace(image, identities=forms_of(picture, sides)), size_bytes, keeps_bytes, side, levels
-    )
+    side = max(picture.rgb.size) if isinstance(bare(image.origin), SpooledImage) else 0
+    return ValidImage(dataclasses.replace(image, identities=forms_of(picture, sides)), size_bytes, keeps_bytes, side)
 
 
 def _is_photo(picture: Picture) -> bool:

@@ -5,15 +5,14 @@ import dataclasses
 import itertools
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing, reason
-from ...base.files.tables import SEPARATORS, Table, as_text, plain_name
+from ...base.files.tables import SEPARATORS, Row, Table, as_text, plain_name
 from ...base.files.text import trimmed
 from ...settings.build import BuildSettings
-from ..images.origins import WithWhiteLevel
 from ..photos.photo import Photo
 from ..photos.splits import TRAIN, VALIDATION
 from ..sources.registry import read_source
@@ -40,7 +39,8 @@ def without_excluded(source: Source, settings: BuildSettings) -> Source:
     if not (path := settings.exclude):
         return source
     by_id = collections.defaultdict(list)
-    for entry in (entries := _read_entries(path)):
+    exact = {image.name for image in source.images}  # Two files' names may differ only in what `_spelling` ignores.
+    for entry in (entries := _read_entries(path, exact.__contains__)):
         name = _spelling(entry.id)
         for key in {name, _spelling(os.path.abspath(name))}:
             by_id[key].append(entry)
@@ -48,6 +48,7 @@ def without_excluded(source: Source, settings: BuildSettings) -> Source:
     for image in source.images:
         sets = _sets_of(image, settings)
         matches = [entry for name in _names_of(image) for entry in by_id.get(name, ()) if entry.set in sets]
+        matches = [entry for entry in matches if entry.id == image.name or entry.id not in exact]
         used.update(matches)
         # A doubted photo may merely be hard, and without such photos a score would flatter the model.
         is_held_out = (image.split or settings.split) != TRAIN
@@ -91,8 +92,7 @@ def _sets_of(image: Photo, settings: BuildSettings) -> tuple[str, ...]:
 
 def _names_of(image: Photo) -> set[str]:
     """Its id, also as a table holds it, and the path of its file."""
-    is_file = isinstance(image.origin, str | WithWhiteLevel)
-    paths = [os.path.abspath(str(image.origin))] if is_file else []
+    paths = [os.path.abspath(image.origin)] if isinstance(image.origin, str) else []
     return set(map(_spelling, (image.name, as_text(image.name), *paths)))
 
 
@@ -101,22 +101,24 @@ def _spelling(name: str) -> str:
     return os.path.normpath(trimmed(escaped).replace("\\", "/"))
 
 
-def _read_entries(path: str) -> list[_Entry]:
+def _read_entries(path: str, is_id: Callable[[str], bool]) -> list[_Entry]:
     try:
         table = Table(path)
         for separator in SEPARATORS[:-1]:
             for row in itertools.islice(table.rows(separator), _HEADER_WITHIN):
                 if "id" in (headings := list(map(plain_name, row.cells))):
-                    return list(_rows_below(table, separator, row.line, headings))
+                    return list(_rows_below(table, separator, row.line, headings, is_id))
         lines = enumerate(map(trimmed, table.lines()), start=1)
         return [_Entry(number, _unquoted(line)) for number, line in lines if line]
     except OSError as error:
         raise UserError(f"Cannot read --exclude={path}: {reason(error)}. Check the path.") from None
 
 
-def _rows_below(table: Table, separator: str, header_line: int, headings: list[str]) -> Iterator[_Entry]:
+def _rows_below(
+    table: Table, separator: str, header_line: int, headings: list[str], is_id: Callable[[str], bool]
+) -> Iterator[_Entry]:
     for row in table.rows(separator):
-        table.refuse_open_quote(row, separator)
+        table.refuse_open_quote(Row(row.line, [cell for cell in row.cells if not is_id(cell)]), separator)
         cells = dict(zip(headings, row.cells, strict=False))
         if row.line > header_line:
             yield _Entry(row.line, cells.get("id", ""), cells.get("set", ""), cells.get("kind", ""))

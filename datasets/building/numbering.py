@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing
+from ...classes.matching import by_value
 from ..sources.source import Source, is_number
 
 
@@ -22,9 +23,10 @@ def number_classes(
         new = [str(number) for number in range(len(known), max(numbers.values()) + 1)]
     else:
         _refuse_repeats(known, origin)
-        already = set(known)
-        new = [name for name in source.class_names if name not in already]
-        numbers = {name: number for number, name in enumerate([*known, *new])}
+        already = {by_value(name): number for number, name in enumerate(known)}
+        new = [name for name in source.class_names if by_value(name) not in already]
+        numbers = {name: already[by_value(name)] for name in source.class_names if by_value(name) in already}
+        numbers |= {name: number for number, name in enumerate([*known, *new])}
     if new and known:
         if not may_add:
             raise UserError(f"{origin} lacks these classes of the source. Add them at its end:{listing(new)}")
@@ -34,8 +36,9 @@ def number_classes(
 
 def without_gone_classes(present: Sequence[str], now: Sequence[str], used: set[int] | None, origin: str) -> list[str]:
     """For a build that replaces some splits. A new class takes the number of one that no longer has images."""
-    names, before, after = list(present), set(present), set(now)
-    new, gone = [name for name in now if name not in before], [n for n, name in enumerate(names) if name not in after]
+    names, before, after = list(present), set(map(by_value, present)), set(map(by_value, now))
+    new = [name for name in now if by_value(name) not in before]
+    gone = [number for number, name in enumerate(names) if by_value(name) not in after]
     free = [number for number in gone if used is not None and number not in used]
     for number, name in zip(free, new, strict=False):
         names[number] = name

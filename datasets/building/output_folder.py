@@ -14,8 +14,9 @@ from ...base.files import storage
 from ...base.files.locking import Lease, locked
 from ..records import identities, schema, shard_index, tfrecord
 from ..records.class_names import LABELS_FILE, write_class_names
-from ..records.patterns import BUILD_JOURNAL, SHARD_NAME
+from ..records.patterns import BUILD_JOURNAL
 from ..records.schema import BadRecord, features_of
+from ..records.shard_names import SHARD_NAME
 from ..records.tfrecord import BrokenShard, frames
 
 _STAGING = os.path.dirname(BUILD_JOURNAL)

@@ -16,9 +16,9 @@ from ..images.reading import picture_of
 from ..photos.photo import identity_of
 from ..records import identities, schema, shard_index, tfrecord
 from ..records.identities import Identities
-from ..records.patterns import shard_name
 from ..records.schema import Keys
 from ..records.shard_index import scan
+from ..records.shard_names import shard_name
 from .encoding import ValidImage, encode
 
 _SHARD_BYTES = 128 * 2**20
@@ -32,7 +32,7 @@ def write_splits(
     )
 
     def record_of(image: ValidImage) -> tuple[bytes, tuple[int, int]]:
-        source, encoded = image.source, encode(image, settings.max_side)
+        source, encoded = image.source, encode(image, settings.max_side, settings.as_in_0_3)
         numbers = [labels[name] for name in source.classes]
         label = None if source.class_name is None else numbers if is_multi_label else numbers[0]
         record = schema.serialize(encoded, os.fsencode(source.name), label, source.group)
@@ -54,7 +54,10 @@ def write_splits(
                     bar.update()
             storage.flush_to_disk(os.path.join(folder, name))
             if images[0].source.class_name is not None:
-                _write_index(os.path.join(folder, name), Identities(pairs, max(each.side for each in images)))
+                _write_index(
+                    os.path.join(folder, name),
+                    Identities(pairs, max(each.side for each in images), settings.white_level),
+                )
 
 
 def _cut(split: str, images: Sequence[ValidImage], num_shards: int) -> dict[str, Sequence[ValidImage]]:

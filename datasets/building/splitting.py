@@ -10,7 +10,8 @@ from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ..photos.groups import inseparable
 from ..photos.learnt import NOTHING, Learnt
-from ..photos.splits import VALIDATION
+from ..photos.splits import QUERY, VALIDATION
+from ..sources.naming import TOP_FOLDERS
 from .encoding import ValidImage
 
 Group = list[ValidImage]
@@ -53,7 +54,8 @@ def _hold_out(images: Group, share: float, learnt: Learnt) -> tuple[Group, Group
     if not chosen:
         raise UserError(
             "Nothing can be held out for validation, because no class has two different images or groups of images. "
-            "If look-alikes joined the groups, set --split_by=random. Otherwise add images, or do without: drop any "
+            f"If look-alikes joined the groups, set --split_by=random; if inner folders did, add {TOP_FOLDERS}. "
+            "Otherwise add images, or do without: drop any "
             "--validation_split_size, and in `train` add --validation_split=none."
         )
     kept = [image for number, group in enumerate(groups) if number not in chosen for image in group]
@@ -141,7 +143,10 @@ def _note_copies(groups: Sequence[Group]) -> None:
 
 def _note_divided_groups(images: Sequence[ValidImage]) -> None:
     groups = _grouped((image for image in images if image.source.group), lambda image: image.source.group)
-    if divided := sorted(group[0].source.group for group in groups if _spans_splits(group)):
+    is_for_search = any(
+        image.source.split == QUERY for image in images
+    )  # Its groups are cameras, which all splits have.
+    if not is_for_search and (divided := sorted(group[0].source.group for group in groups if _spans_splits(group))):
         notice(
             f"the source's own splits divide {counted(len(divided), 'group')}, which flatters the scores. They are "
             f"kept as they are:{listing(divided, most=5)}"

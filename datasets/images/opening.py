@@ -2,19 +2,19 @@
 
 import contextlib
 import io
+import re
 import struct
-import warnings
 import zlib
 from collections.abc import Iterator
 
-import pillow_heif
+import pi_heif
 from PIL import Image
 
 from .deep_pixels import has_deep_colour
-from .headers import MAX_PIXELS
+from .headers import MAX_PIXELS, OVER_MAX_PIXELS
 
 Image.init()
-pillow_heif.register_heif_opener()
+pi_heif.register_heif_opener()
 # Pillow knows more, but some of its other readers start external programs.
 READABLE_FORMATS: list[str] = [
     name for name in ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF") if name in Image.OPEN
@@ -24,15 +24,18 @@ PILLOW_ERRORS = (
     *(LookupError, ArithmeticError, AttributeError),
 )
 _PNG_SIGNATURE, _JPEG_SIGNATURE = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
+_JPEG_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # All but the restart markers within the pixels.
+_END_OF_IMAGE, _START_OF_SCAN, _COMMENT = b"\xff\xd9", b"\xff\xda", b"\xff\xfe"
+_PLAIN_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"  # Without a thumbnail.
 DEEP_COLOUR = "deep_colour"  # A key of our own in an image's info.
-
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses twice this, before it allocates anything.
-warnings.filterwarnings("ignore", module=r"PIL\.")  # They concern metadata, and name no file.
 
 
 def open_image(content: bytes) -> Image.Image:
     """Reads only the header. The format comes from the bytes."""
-    return Image.open(io.BytesIO(content), formats=READABLE_FORMATS)
+    image = Image.open(io.BytesIO(content), formats=READABLE_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError(OVER_MAX_PIXELS)
+    return image
 
 
 def load_despite_metadata(content: bytes) -> Image.Image:
@@ -44,7 +47,7 @@ def load_despite_metadata(content: bytes) -> Image.Image:
             return _load(content.replace(b"Exif", b"skip", 1))
         if not content.startswith((_PNG_SIGNATURE, _JPEG_SIGNATURE)):
             raise
-    essentials = _png_essentials if content.startswith(_PNG_SIGNATURE) else _jpeg_essentials
+    essentials = _png_essentials if content.startswith(_PNG_SIGNATURE) else jpeg_essentials
     with contextlib.suppress(*PILLOW_ERRORS):
         return _load(b"".join(essentials(content, keeps_appearance=True)))
     return _load(b"".join(essentials(content, keeps_appearance=False)))
@@ -75,17 +78,29 @@ def _png_essentials(content: bytes, keeps_appearance: bool) -> Iterator[bytes]:
             return
 
 
-def _jpeg_essentials(content: bytes, keeps_appearance: bool) -> Iterator[bytes]:
-    """All but the application segments. Adobe's stays, as it names the colour space, and EXIF does if wanted."""
+def jpeg_essentials(content: bytes, keeps_appearance: bool = False) -> Iterator[bytes]:
+    """The same pixels without metadata, comments or appended pictures. EXIF stays if the orientation is wanted.
+
+    The segments of JFIF and Adobe tell the colour space.
+    """
     yield _JPEG_SIGNATURE
-    start = len(_JPEG_SIGNATURE)
-    while b"\xff\xc0" <= (marker := content[start : start + 2]) < b"\xff\xff" and marker != b"\xff\xda":
-        segment = content[start : start + 2 + int.from_bytes(content[start + 2 : start + 4])]
-        start += len(segment)
-        is_adobe = segment[4:9] == b"Adobe" and len(segment) >= 16
-        if not b"\xff\xe0" <= marker <= b"\xff\xef" or is_adobe or (keeps_appearance and segment[4:8] == b"Exif"):
+    start, marker = len(_JPEG_SIGNATURE), b""
+    while marker != _END_OF_IMAGE:
+        found = _JPEG_MARKER.search(content, start)
+        if marker == _START_OF_SCAN:
+            yield content[start : found.start() if found else None]
+        if not found:
+            return
+        marker, after = found[0], found.end()
+        start = after + (0 if marker == _END_OF_IMAGE else int.from_bytes(content[after : after + 2]))
+        segment = content[found.start() : start]
+        is_metadata = b"\xff\xe0" <= marker <= b"\xff\xef" or marker == _COMMENT
+        if segment.startswith(b"JFIF\0", 4) and marker == _PLAIN_JFIF[:2] and len(segment) >= len(_PLAIN_JFIF):
+            yield _PLAIN_JFIF
+        elif segment.startswith(b"Adobe", 4) and marker == b"\xff\xee" and len(segment) >= 16:
+            yield marker + b"\0\x0e" + segment[4:16]
+        elif not is_metadata or (keeps_appearance and segment.startswith(b"Exif", 4)):
             yield segment
-    yield content[start:]
 
 
 def _scale_transparent_colour(image: Image.Image) -> None:

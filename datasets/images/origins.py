@@ -93,11 +93,15 @@ class ArchivedImage(StoredImage):
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class WithWhiteLevel:
-    image: str | StoredImage
+    image: "Origin"
     white_level: float  # The stored value that becomes 255, if the image has more than 8 bits.
 
     def __str__(self) -> str:
         return str(self.image)
+
+
+def bare(origin: "Origin") -> "Origin":
+    return origin.image if isinstance(origin, WithWhiteLevel) else origin
 
 
 # A path, a file's content, pixels in memory, or one of the above.

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ...base.errors import reason
-from .deep_pixels import TIFF_SIGNATURES, Levels, has_hidden_bands, read_deep, to_eight_bits
-from .headers import MAX_RECORD_BYTES, OVER_MAX_BYTES, OVER_MAX_PIXELS
+from .deep_pixels import TIFF_SIGNATURES, Levels, is_misread, read_deep, to_eight_bits
+from .headers import MAX_PIXELS, MAX_RECORD_BYTES, OVER_MAX_BYTES, OVER_MAX_PIXELS
 from .opening import DEEP_COLOUR, PILLOW_ERRORS, READABLE_FORMATS, load_despite_metadata
 from .origins import Origin, StoredImage, WithWhiteLevel
 
@@ -43,7 +43,7 @@ class Picture:
 
 def read_picture(image: Origin, white_level: float = 0) -> Picture:
     if isinstance(image, WithWhiteLevel):
-        return picture_of(read_image_bytes(image), image.white_level)
+        return read_picture(image.image, image.white_level)
     if isinstance(image, str | StoredImage | bytes):
         return picture_of(image if isinstance(image, bytes) else read_image_bytes(image), white_level)
     if isinstance(image, np.ndarray):
@@ -51,6 +51,7 @@ def read_picture(image: Origin, white_level: float = 0) -> Picture:
             raise UnreadableImage(f"an array of {image.dtype} {image.shape}, not of uint8 [height, width, channels]")
         image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
     try:
+        image.load()  # Pillow turns a TIFF as it loads it.
         turn = turn_of(image)
         shallow, levels = _shallow(image.copy() if turn is None else image.transpose(turn), white_level)
         rgb = _to_rgb(shallow)
@@ -67,10 +68,9 @@ def rgb_or_none(image: Origin, white_level: float = 0) -> Image.Image | None:
         return None
 
 
-def read_image_bytes(origin: str | StoredImage | WithWhiteLevel) -> bytes:
-    image = origin.image if isinstance(origin, WithWhiteLevel) else origin
+def read_image_bytes(image: str | StoredImage, most: int = MAX_RECORD_BYTES + 1) -> bytes:
     try:
-        content = _read_file(image) if isinstance(image, str) else image.read(MAX_RECORD_BYTES + 1)
+        content = _read_file(image, most) if isinstance(image, str) else image.read(most)
     except (OSError, ValueError) as error:
         raise UnreadableImage(reason(error)) from None
     if len(content) > MAX_RECORD_BYTES:
@@ -86,8 +86,9 @@ def picture_of(content: bytes, white_level: float = 0) -> Picture:
         rgb = _to_rgb(shallow)
     except Image.UnidentifiedImageError:
         raise UnreadableImage(_NO_IMAGE if content else "empty") from None
-    except Image.DecompressionBombError:
-        raise UnreadableImage(OVER_MAX_PIXELS) from None
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)  # A program that uses evenstep may have a lower one.
+        raise UnreadableImage(OVER_MAX_PIXELS if limit >= MAX_PIXELS else f"{reason(error)} (Pillow's limit)") from None
     except PILLOW_ERRORS as error:
         raise UnreadableImage(reason(error)) from None
     is_jpeg, is_as_stored = image.format in _JPEG_FORMATS, turn is None and image.mode in ("RGB", "L")
@@ -116,13 +117,14 @@ def turn_of(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _read_file(path: str) -> bytes:
+def _read_file(path: str, most: int) -> bytes:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise UnreadableImage("not a file")
     if status.st_size > MAX_RECORD_BYTES:
         raise UnreadableImage(f"{status.st_size:,} bytes, {OVER_MAX_BYTES}")
-    return Path(path).read_bytes()
+    with open(path, "rb") as file:
+        return file.read(min(most, status.st_size + 1))
 
 
 def _decode(content: bytes, white_level: float) -> tuple[Image.Image, Image.Transpose | None, Levels | None]:
@@ -133,11 +135,11 @@ def _decode(content: bytes, white_level: float) -> tuple[Image.Image, Image.Tran
         if not content.startswith(TIFF_SIGNATURES):
             raise
     else:
-        if not image.info.get(DEEP_COLOUR) and not has_hidden_bands(image):
+        if not image.info.get(DEEP_COLOUR) and not is_misread(image):
             return image, turn_of(image), None
-        if not white_level and not has_hidden_bands(image):
+        if not white_level and not is_misread(image):
             peak = int(np.asarray(image)[..., :3].max()) << 8 | 0xFF
-            return image, turn_of(image), Levels(float(peak), 2**16 - 1)
+            return image, turn_of(image), Levels(float(peak))
         if image.format == "PNG":
             deep, levels = read_deep(content, white_level)
             return deep, turn_of(image), levels

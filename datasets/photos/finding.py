@@ -26,6 +26,10 @@ def find_photos(patterns: Sequence[str], flag: str = "images") -> list[Photo]:
     """Each once, in the order given. Folders are searched to any depth, as by `build`."""
     paths: list[str] = []
     for pattern in patterns:
+        if "\0" in pattern:
+            raise UserError(
+                f"--{flag}: {pattern!r} is no path, as it holds a zero byte. Give a file's content as bytes."
+            )
         matches = [pattern] if os.path.exists(pattern) else _matching(pattern)
         found = [path for match in matches for path in _files(match, was_named=match == pattern)]
         if others := sorted(filter(os.path.isfile, set(matches).difference(found))):

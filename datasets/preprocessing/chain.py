@@ -1,17 +1,19 @@
 """A preprocessing string, checked and divided between the input pipeline and the device."""
 
+import copy
 import functools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from ...base import randomness
-from ...base.console import counted, notice
+from ...base.console import counted
 from ...base.errors import UsageError, reason
 from ...settings.train import TrainFlags
+from ..images.in_graph.reading import as_record
 from ..ops.op import Chance, Claim, Op
 from ..ops.registry import SIZING_OPS
 from .op_strings import Place, parse_steps
@@ -49,6 +51,13 @@ class Preprocessing:
             self._augment = tf.function(self._augment, autograph=False, jit_compile=True)
         self._sent_spec = specs[first_on_device - 1]
         self.channels = specs[-1].shape[-1]
+        self._convert: Callable[[tf.Tensor], tf.Tensor] = lambda encoded: encoded
+
+    def converting(self, white_level: float) -> "Preprocessing":
+        """The same, for images that must first be turned, laid over white or scaled."""
+        other = copy.copy(self)
+        other._convert = functools.partial(as_record, white_level=white_level)
+        return other
 
     @functools.cached_property
     def value_range(self) -> np.ndarray:
@@ -60,7 +69,7 @@ class Preprocessing:
 
     def decode(self, encoded: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """The first op, and the resizes and crops that follow it until the image has a fixed size."""
-        return _apply(self._decoding, encoded[tf.newaxis], seed[tf.newaxis])[0]
+        return _apply(self._decoding, self._convert(encoded)[tf.newaxis], seed[tf.newaxis])[0]
 
     def augment(self, image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """The rest of the host's part."""
@@ -108,7 +117,9 @@ class Preprocessing:
             return scaled.numpy().reshape(2, -1).astype(np.float32)
 
 
-def preprocessing_pair(settings: TrainFlags, on_device: bool = False) -> tuple[Preprocessing, Preprocessing]:
+def preprocessing_pair(
+    settings: TrainFlags, on_device: bool = False, is_new: bool = True
+) -> tuple[Preprocessing, Preprocessing]:
     """The preprocessing for training and for validation."""
     for_validation = Preprocessing(settings.pp_eval, "pp_eval", settings.image_size, on_device)
     for_training = Preprocessing(settings.pp_train, "pp_train", settings.image_size, on_device)
@@ -117,12 +128,12 @@ def preprocessing_pair(settings: TrainFlags, on_device: bool = False) -> tuple[P
             f"--pp_train gives {for_training.channels} channels and --pp_eval {for_validation.channels}. "
             "Decode alike in both."
         )
-    if not np.allclose(for_training.value_range, for_validation.value_range, atol=0.02):
+    if is_new and not np.allclose(for_training.value_range, for_validation.value_range, atol=0.02):
         ranges = [
             f"from {each.value_range.min():.3g} to {each.value_range.max():.3g}"
             for each in (for_training, for_validation)
         ]
-        notice(f"--pp_train gives values {ranges[0]}, but --pp_eval {ranges[1]}. Normalise alike in both.")
+        raise UsageError(f"--pp_train gives values {ranges[0]}, but --pp_eval {ranges[1]}. Normalise alike in both.")
     return for_training, for_validation
 
 

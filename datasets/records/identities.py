@@ -8,7 +8,7 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ LONG_WAIT = 10_000  # Records.
 class Identities(NamedTuple):
     pairs: np.ndarray  # A row for each record. Zeros if it cannot be read.
     side: int = 0  # The longest of any image whose original is unknown.
+    white_level: float = 0.0  # By which `build` read the photos of more than 8 bits.
 
     def as_learnt(self) -> Learnt:
         return Learnt.of(self.pairs, frozenset({self.side} - {0}))
@@ -44,11 +45,17 @@ def path_beside(shard: str) -> str:
 
 
 def save(path: str, digest: str, found: Identities) -> None:
-    write_arrays(path, FORMAT_VERSION, digest=digest, pairs=found.pairs, side=found.side)
+    write_arrays(path, FORMAT_VERSION, digest=digest, pairs=found.pairs, side=found.side, white=found.white_level)
 
 
 def of_built_shard(shard: str) -> np.ndarray:
     return read_arrays(path_beside(shard), FORMAT_VERSION)["pairs"]
+
+
+def white_level_in(shards: Iterable[str]) -> float:
+    """Of the first that `build` has noted one for."""
+    stored = (read_arrays(path, FORMAT_VERSION) for path in map(path_beside, shards) if storage.exists(path))
+    return next((float(each["white"]) for each in stored if each.get("white")), 0.0)
 
 
 def stored_identities(records: RecordSet) -> Identities | None:
@@ -67,7 +74,8 @@ def identities_in(records: RecordSet, is_stopping: Callable[[], object] = bool) 
 
 
 def _joined(parts: list[Identities]) -> Identities:
-    return Identities(np.concatenate([each.pairs for each in parts]), max(each.side for each in parts))
+    pairs, sides, levels = zip(*parts, strict=True)
+    return Identities(np.concatenate(pairs), max(sides), max(levels))
 
 
 def _path_in_cache(part: Part) -> str:
@@ -79,7 +87,7 @@ def _load(part: Part) -> Identities | None:
     for path in (path_beside(part.path), _path_in_cache(part)):
         with contextlib.suppress(*storage.ABSENT, *DAMAGE):
             if (stored := read_arrays(path, FORMAT_VERSION))["digest"] == part.digest:
-                return Identities(stored["pairs"], int(stored["side"]))
+                return Identities(stored["pairs"], int(stored["side"]), float(stored.get("white", 0)))
     return None
 
 

@@ -1,24 +1,18 @@
 """Expands file patterns: globs, and `name@N` for a numbered set of shards."""
 
-import collections
 import os
 import re
 
-from ...base.console import notice
 from ...base.errors import UserError, listing
 from ...base.files import storage
 from ...base.files.paths import absolute
 from ...base.parallel import in_threads
 from .class_names import LABELS_FILE, RELABELING_FILE
+from .shard_names import SHARD_NAME, require_whole_sets, shard_name
 
-SHARD_NAME = re.compile(r"(?P<stem>.*)-(?P<number>\d{5,})-of-(?P<total>\d{5,})(?P<suffix>\.[\w.]+)?")
 _SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<total>\d{1,6})(?P<suffix>\.[\w.]+)?")
 BUILD_JOURNAL = ".building/journal.json"  # Exists only while old and new files lie side by side.
 _COMPANIONS = (LABELS_FILE, RELABELING_FILE, "dataset_info.json", "features.json")
-
-
-def shard_name(stem: str, number: int, total: int) -> str:
-    return f"{stem}-{number:05d}-of-{total:05d}"
 
 
 def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
@@ -33,7 +27,7 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
                 f"A build is replacing the records in {folder}, or was killed while it did. "
                 "Wait for it, or run that `build` command again, which completes it."
             )
-    _note_incomplete_sets(paths, flag)
+    require_whole_sets(paths - set(map(absolute, patterns)), flag, storage.list_names)
     return sorted(paths)
 
 
@@ -67,10 +61,3 @@ def _what_is_there(pattern: str) -> str:
     if stems := sorted({shard["stem"] for shard in shards}):
         return "That folder has " + ", ".join(f"'{os.path.join(folder, stem)}-*'" for stem in stems) + "."
     return "Check the path, or make records from images with `build --source=FOLDER --output_directory=FOLDER`."
-
-
-def _note_incomplete_sets(paths: set[str], flag: str) -> None:
-    shards = filter(None, map(SHARD_NAME.fullmatch, paths))
-    for (stem, total), found in collections.Counter((shard["stem"], int(shard["total"])) for shard in shards).items():
-        if found < total:
-            notice(f"--{flag} finds only {found} of the {total} shards of {stem}.")

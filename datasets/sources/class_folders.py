@@ -10,9 +10,10 @@ from pathlib import Path
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...base.files.text import normalized
+from ...settings.build import BuildSettings
 from ..images.reading import has_image_header
 from ..photos.photo import Photo
-from .source import loose_spelling
+from .naming import TOP_FOLDERS, labelled_by_pattern, pattern_advice, with_inner_folders, without_masks
 
 _SYSTEM_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r", "$recycle.bin")
 # Python's built-in MIME table, with additions. The machine's own table would make builds differ between machines.
@@ -26,9 +27,11 @@ _OTHER_SUFFIXES = {
 }
 # Notes without a suffix, shards, and the streams of a download that appear as files outside Windows.
 _OTHER_NAMES = re.compile(r"readme|licen[cs]e|.*-\d{5,}-of-\d{5,}|.*zone\.identifier(.\$data)?|.*[:\uf03a]com\..*")
+# What shows a folder to be a logdir or an index. They may lie within a source.
+_OUR_FOLDERS = (("config.json", "train_logs"), ("source_records",), ("index.json", "model"))
 
 
-def read_class_folders(root: str) -> list[Photo]:
+def read_class_folders(root: str, settings: BuildSettings) -> list[Photo]:
     entries = visible(Path(root))
     folders = [entry for entry in entries if entry.is_dir()]
     walk = _Walk(Path(root), folders)
@@ -40,16 +43,23 @@ def read_class_folders(root: str) -> list[Photo]:
         for path in paths
     ]
     walk.note_left_out()
+    if settings.label_pattern:
+        images += [Photo(path.name, None, str(path)) for path in loose if "/" not in settings.label_pattern]
+        return labelled_by_pattern(without_masks(images), settings.label_pattern, root)
     if not images:
         raise UserError(
-            f"{root} has no class folders with images. Lay them out as {os.path.join(root, 'CLASS/photo.jpg')}."
+            f"{root} has no class folders with images. Lay them out as {os.path.join(root, 'CLASS/photo.jpg')}. "
+            + pattern_advice([path.name for path in loose])
         )
     names = {image.class_name for image in images}
+    if len(names) == 1 and (advice := pattern_advice([os.path.basename(image.name) for image in images])):
+        raise UserError(
+            f"{root} has only the class {images[0].class_name!r}. If that is meant, add {TOP_FOLDERS}. {advice}"
+        )
     _note("left out files outside any class folder", loose)
     if empty := sorted(set(map(_class_name, files)).difference(names)):
         notice(f"left out {counted(len(empty), 'class folder')} without images:{listing(empty, most=5)}")
-    _note("these folders have another class's name, but count as the class they lie in", _misplaced(images, root))
-    return images
+    return images if settings.as_in_0_3 else with_inner_folders(without_masks(images), root)
 
 
 def has_images(folder: Path, root: Path) -> bool:
@@ -100,7 +110,8 @@ class _Walk:
         if owner != top or any(each.is_relative_to(real) for each in above):
             self._links.append(folder)
             return
-        for path in visible(folder):
+        entries = visible(folder)
+        for path in () if above and any(map({each.name for each in entries}.issuperset, _OUR_FOLDERS)) else entries:
             yield from self._below(path, top, (*above, real)) if path.is_dir() else self.images_among([path])
 
 
@@ -108,15 +119,6 @@ def visible(folder: Path) -> list[Path]:
     """Sorted, so that the records do not depend on the file system's order."""
     paths = [path for path in folder.iterdir() if path.name[0] != "." and path.name.lower() not in _SYSTEM_NAMES]
     return sorted(paths, key=lambda path: (normalized(path.name), path.name))
-
-
-def _misplaced(images: Sequence[Photo], root: str) -> list[Path]:
-    folders = [folder.split("/") for folder in sorted({os.path.dirname(image.name) for image in images})]
-    spelled = [[loose_spelling(normalized(part)) for part in parts] for parts in folders]
-    classes = {names[0] for names in spelled}
-    return [
-        Path(root, *parts) for parts, names in zip(folders, spelled, strict=True) if classes & {*names} - {names[0]}
-    ]
 
 
 @functools.cache

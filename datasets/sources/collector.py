@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 
@@ -13,13 +12,13 @@ from ...settings.build import BuildSettings
 from ..images.origins import Spool
 from ..photos.photo import Photo
 from ..photos.splits import TRAIN, held_out_first
+from . import numbers
 from .columns import Choice, choose_columns, describe
 from .image_paths import no_image_exists
 from .labelling import SPACE, RowReader, parts_of
 from .listing import Entry, Listing
-from .source import Source, in_class_order, is_number, note_similar
+from .source import Source, in_class_order, note_similar
 
-_WHOLE_FLOAT = re.compile(r"(\d+)[.,]00?")  # Not three zeros: 1,000 may mean a thousand.
 _LIKELY_SEPARATORS = (",", ";", "|", SPACE)
 _MOST_SPLITS = 20
 
@@ -54,16 +53,24 @@ class Collector:
         self.add_images(images if file.unit == "line" else (dataclasses.replace(each, line=0) for each in images))
 
     def source(self) -> Source:
-        if not (images := list(self._images.values())):
-            raise UserError(f"{self.settings.source} has no image with a label. To label images, use `predict`.")
+        images, settings, choice = list(self._images.values()), self.settings, self.first_choice
+        if choice and not self._declared:
+            images = numbers.with_plain_numbers(images)
+            _note_several_labels(images, settings)
+        if choice and not settings.as_in_0_3:
+            images = _with_relative_names(images, settings.source)
+        if not (self._declared or settings.as_in_0_3):
+            images = numbers.with_one_spelling(images)
+            if choice:
+                images = numbers.without_unlabelled(images, is_typed=choice.labels[0].is_numbered)
+                numbers.refuse_measurements(images, choice.labels[0], settings.source, bool(settings.label_column))
+        if not images:
+            raise UserError(f"{settings.source} has no image with a label. To label images, use `predict`.")
         if len(splits := {image.split for image in images}) > _MOST_SPLITS:
             raise UserError(
                 f"--split_column={self.settings.split_column} would make {len(splits):,} splits. For images that "
                 "must stay together, use --group_column."
             )
-        if self.first_choice and not self._declared:
-            images = _with_plain_numbers(images)
-            _note_several_labels(images, self.settings)
         names = in_class_order([*self._declared, *(name for image in images for name in image.classes)])
         if not names:
             raise UserError(f"No image of {self.settings.source} has any class. Check --label_column.")
@@ -132,17 +139,13 @@ def _merged(first: Photo, again: Photo, unit: str, takes_several: bool) -> Photo
     return dataclasses.replace(first, class_name=name, other_classes=tuple(others))
 
 
-def _with_plain_numbers(images: list[Photo]) -> list[Photo]:
-    """A column of whole numbers often comes back from pandas or a spreadsheet as 1.0, 2.0."""
-    labels = {label for image in images for label in image.classes}
-    plain = {label: match[1] for label in labels if (match := _WHOLE_FLOAT.fullmatch(label))}
-    if not plain or not all(label in plain or is_number(label) for label in labels):
+def _with_relative_names(images: list[Photo], table: str) -> list[Photo]:
+    """An absolute path would tell of its user and machine, in records and pages."""
+    if not (folders := {os.path.dirname(each.name) for each in images if os.path.isabs(each.name)}):
         return images
-    renamed = ([plain.get(name, name) for name in image.classes] or [""] for image in images)
-    return [
-        dataclasses.replace(image, class_name=names[0], other_classes=tuple(names[1:]))
-        for image, names in zip(images, renamed, strict=True)
-    ]
+    beside = os.path.dirname(os.path.abspath(table))
+    root = beside if os.path.commonpath([beside, *folders]) == beside else os.path.commonpath([*folders])
+    return [dataclasses.replace(x, name=os.path.relpath(x.name, root)) if os.path.isabs(x.name) else x for x in images]
 
 
 def _check_for_ids(file: Listing, choice: Choice, images: Sequence[Photo]) -> None:

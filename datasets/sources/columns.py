@@ -23,6 +23,7 @@ TRUTHS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
 }
+MARKS = TRUTHS | dict.fromkeys(("", "-1", "-1.0", "-1,0"), False)  # In a one-hot column: unmentioned, or uncertain.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Choice:
         cells = self.labels[0].sample
         is_binary = {each for cell in cells for each in cell} == {"0", "1"} and not self.labels[0].class_names
         return is_binary and all(isinstance(cell, tuple) and len(cell) == len(cells[0]) > 1 for cell in cells)
+
+    @property
+    def marks_only_held_out(self) -> bool:
+        """Whether an empty cell of the split column means training."""
+        cells = [str(each) for each in self.split.sample] if self.split else []
+        return "" in cells and TRAIN not in map(split_called, cells) and not self.splits_by_truth
 
     @property
     def splits_by_truth(self) -> dict[bool, str]:
@@ -65,6 +72,10 @@ def choose_columns(file: Listing, settings: BuildSettings, earlier: Choice | Non
 def describe(file: Listing, choice: Choice) -> str:
     labels = f"column {choice.labels[0]}" if len(choice.labels) == 1 else f"the one-hot columns {_some(choice.labels)}"
     text = f"{file.images_from}, and labels from {labels}."
+    if len(choice.labels) > 1 and any(
+        cell not in TRUTHS for each in choice.labels for cell in map(str, each.sample) if cell in MARKS
+    ):
+        text += " Only 1 counts as present; a blank and -1 count as absent."
     text += f" Splits come from column {choice.split}." if choice.split else ""
     text += f" Groups come from column {choice.group}." if choice.group else ""
     used = {each.number for each in (file.image_column, choice.split, choice.group, *choice.labels) if each}
@@ -135,7 +146,7 @@ def _headed_as_labels(columns: Sequence[Column]) -> list[Column]:
 
 
 def _is_binary(column: Column) -> bool:
-    return any(column.sample) and all(str(cell).casefold() in TRUTHS for cell in column.sample if cell)
+    return any(column.sample) and all(str(cell).casefold() in MARKS for cell in column.sample)
 
 
 def _split_column(file: Listing, free: Sequence[Column], asked: str) -> Column | None:
@@ -159,7 +170,7 @@ def _holds_splits(column: Column, is_alone: bool) -> bool:
     """A column of labels may well begin with 200 rows of the class train."""
     are_splits = [bool(split_called(str(cell))) for cell in column.sample if cell]
     if _SPLIT_HEADING.fullmatch(column.plain_heading):
-        return any(are_splits)
+        return any(are_splits) or not any(column.sample)  # Later rows may fill it in.
     return any(are_splits) and all(are_splits) and not is_alone and not _headed_as_labels([column])
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import glob
 import os
 import re
 import shlex
@@ -12,17 +13,19 @@ from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...settings.build import BuildSettings, TableFlags
 from ...settings.options import options_of
-from ..photos.splits import TRAIN, split_called, split_within, splits_of_files
+from ..photos.splits import GALLERY, QUERY, TEST, TRAIN, held_out_first, split_called, split_within, splits_of_files
+from ..records.shard_names import require_whole_sets
 from .class_folders import has_images, is_sidecar, read_class_folders, visible
 from .collector import Collector
 from .columns import NO_SPLITS
 from .formats import read_listing
 from .image_paths import IMAGE_NAME, IMAGES_FOLDER
 from .listing import NoLabels
+from .naming import pattern_advice
 from .webdataset import read_unpacked
 
 _TABLE = re.compile(r".*\.(csv|tsv|jsonl|ndjson)|metadata\.parquet", re.IGNORECASE)
-_SHARD = re.compile(r".*\.(parquet|tar|tar\.gz|tgz|tfrec|(tf)?records?(\.gz|-\d+-of-\d+)?)", re.IGNORECASE)
+_SHARD = re.compile(r".*\.(parquet|tar|tar\.(?:[gx]z|bz2)|tgz|tfrec|(tf)?records?(\.gz|-\d+-of-\d+)?)", re.IGNORECASE)
 _SHARD_DEPTH = 2  # As in CONFIG/SPLIT/0000.parquet.
 
 
@@ -40,16 +43,15 @@ def holds_only_photos(folder: Path) -> bool:
 
 def read_folder(root: Path, collector: Collector) -> None:
     folders = [each for each in visible(root) if each.is_dir() and has_images(each, root)]
-    if not (splits := _split_folders(root, folders)):
+    if not (splits := _split_folders(root, folders, collector.settings)):
         _read_part(root, folders, "", root, collector)
         return
     notice(f"{root} has split folders, which are kept: {', '.join(f'{each.name}/' for each in splits)}.")
     if others := [str(each) for each in folders if each not in splits]:
         notice(f"left out folders that are no split. Build each with --source and --split:{listing(others, most=5)}")
-    for folder in splits:
-        split, inner = split_called(folder.name), _image_folders(folder)
+    for folder, split in splits.items():
         try:
-            _read_part(folder, inner, split, root, collector)
+            _read_part(folder, _image_folders(folder), split, root, collector)
         except NoLabels as error:
             if split == TRAIN:
                 raise
@@ -58,6 +60,8 @@ def read_folder(root: Path, collector: Collector) -> None:
 
 def read_files(paths: Sequence[str], root: str, collector: Collector) -> None:
     """Shards or tables, whose names may tell their splits. Training files go first, as they surely have labels."""
+    if os.path.isdir(source := collector.settings.source) or glob.has_magic(source):
+        require_whole_sets(paths, "source")
     splits = splits_of_files(paths, root)
     if any(splits.values()) and collector.settings.split_column != NO_SPLITS:
         if unplaced := [path for path in paths if not splits[path]]:
@@ -78,24 +82,33 @@ def read_files(paths: Sequence[str], root: str, collector: Collector) -> None:
             notice(f"left out a file of the split {splits[path]}, for lack of labels. {error}")
 
 
-def _split_folders(root: Path, folders: Sequence[Path]) -> list[Path]:
+def _split_folders(root: Path, folders: Sequence[Path], settings: BuildSettings) -> dict[Path, str]:
     """With training first. None if the folders are classes, of which one may well be called train."""
-    named = [folder for folder in folders if split_called(folder.name)]
-    labelled = [folder for folder in named if _image_folders(folder) or _tables_in(folder)]
-    if named and len(named) == len(folders) and not labelled:
-        raise UserError(f"{root} has the split folders {_names(named)}, but no labels in them. {_advice(root, named)}")
-    if len(labelled) > 1 or (labelled and (len(named) > 1 or len(named) == len(folders))):
-        return sorted(named, key=lambda folder: split_called(folder.name) != TRAIN)
-    alike = [folder for folder in folders if split_within(folder.name)]
-    are_all_alike = len(alike) == len(folders) and len({split_within(folder.name) for folder in alike}) > 1
-    if are_all_alike and _tables_in(root):
-        raise UserError(f"The folders {_names(alike)} of {root} seem to be splits. {_advice(root, alike)}")
-    if len(named) > 1 or labelled or are_all_alike:
-        notice(
-            f"the folders {_names(alike)} of {root} count as classes. If they are splits, build each with "
-            f"--source={shlex.quote(str(alike[0]))} --split={split_within(alike[0].name)} and so on."
+    splits = {folder: split for folder in folders if (split := split_called(folder.name))}
+    labelled = [each for each in splits if settings.label_pattern or _image_folders(each) or _tables_in(each)]
+    if splits and len(splits) == len(folders) and not labelled:
+        raise UserError(
+            f"{root} has the split folders {_names(folders)}, but no labels in them. {_advice(root, folders)}"
         )
-    return []
+    if TRAIN not in splits.values() and (alike := _named_like_splits(root, folders, settings)):
+        splits = alike
+    elif len(labelled) < 2 and not (labelled and (len(splits) > 1 or len(splits) == len(folders))):
+        return {}
+    if settings.label_pattern and QUERY in splits.values() and GALLERY not in splits.values():
+        splits = {folder: GALLERY if split == TEST else split for folder, split in splits.items()}
+    return dict(sorted(splits.items(), key=lambda each: each[1] != TRAIN))
+
+
+def _named_like_splits(root: Path, folders: Sequence[Path], settings: BuildSettings) -> dict[Path, str]:
+    """Such as seg_train and seg_test, which differ only in that word. A train_station beside a test_tube is a class."""
+    alike = {folder: split for folder in folders if (split := split_within(folder.name))}
+    rests = {folder: re.sub(r"(?i)train(ing)?|test(ing)?|e?val[a-z]*|\d", "", folder.name) for folder in alike}
+    training = [folder for folder in alike if alike[folder] == TRAIN]
+    if len(training) != 1 or [*rests.values()].count(rests[training[0]]) < 2 or "/" in settings.label_pattern:
+        return {}
+    if not settings.label_pattern and (_tables_in(root) or not _image_folders(training[0])):
+        raise UserError(f"The folders {_names([*alike])} of {root} seem to be splits. {_advice(root, [*alike])}")
+    return {} if settings.as_in_0_3 else alike
 
 
 def _read_part(folder: Path, inner: Sequence[Path], split: str, root: Path, collector: Collector) -> None:
@@ -103,7 +116,9 @@ def _read_part(folder: Path, inner: Sequence[Path], split: str, root: Path, coll
     settings, tables = collector.settings, _tables_in(folder)
     prefix = "" if folder == root else folder.name
     is_flat = not inner or bool(split and [each.name for each in inner] == [IMAGES_FOLDER])
-    if inner and all(each.with_name(f"{each.name}_stats.json").exists() for each in inner):  # As img2dataset writes.
+    if settings.label_pattern:
+        _add_folders(folder, prefix, split, collector)
+    elif inner and all(each.with_name(f"{each.name}_stats.json").exists() for each in inner):  # As img2dataset writes.
         for shard in inner:
             collector.add_listing(read_unpacked(str(shard), settings), split, prefix)
     elif shards := _shards_to_read(folder, inner, tables):
@@ -121,15 +136,19 @@ def _read_part(folder: Path, inner: Sequence[Path], split: str, root: Path, coll
             f"{folder} has all its images in {inner[0].name}, which would be the only class. {_advice(folder, inner)}"
         )
     else:
-        images = read_class_folders(str(folder))
-        collector.add_images(
-            dataclasses.replace(each, name=os.path.join(prefix, each.name), split=split) for each in images
-        )
+        _add_folders(folder, prefix, split, collector)
         if tables:
             notice(
                 f"the folders in {folder} are taken for the classes. To take the labels from {tables[0].name}, "
                 "give that file as --source, or add --label_column."
             )
+
+
+def _add_folders(folder: Path, prefix: str, split: str, collector: Collector) -> None:
+    collector.add_images(
+        dataclasses.replace(each, name=os.path.join(prefix, each.name), split=held_out_first(split, each.split))
+        for each in read_class_folders(str(folder), collector.settings)
+    )
 
 
 def _image_folders(folder: Path) -> list[Path]:
@@ -171,7 +190,7 @@ def _shards_to_read(root: Path, inner: Sequence[Path], tables: Sequence[Path]) -
 
 
 def _pattern_of(shard: Path) -> str:
-    folder = shard.parent.with_name("*") if split_called(shard.parent.name) else shard.parent
+    folder = shard.parent.with_name("*") if split_within(shard.parent.name) else shard.parent
     match = _SHARD.fullmatch(shard.name)
     assert match
     return str(folder / f"*.{re.sub(r'-[0-9].*', '-*', match[1])}")
@@ -185,7 +204,9 @@ def _prefix(path: str, root: str, settings: BuildSettings) -> str:
 def _advice(root: Path, folders: Sequence[Path]) -> str:
     tables = _tables_in(root)
     if not tables:
-        return f"Lay the images out as {folders[0] / 'CLASS/photo.jpg'}, or list them in a table."
+        first = next((each for each in folders if split_within(each.name) == TRAIN), folders[0])
+        names = [each.name for each in visible(first) if IMAGE_NAME.fullmatch(each.name)]
+        return f"Lay the images out as {first / 'CLASS/photo.jpg'}, or list them in a table. {pattern_advice(names)}"
     folder = next((each for each in folders if split_within(each.name) == TRAIN), folders[0])
     split = split_within(folder.name) or TRAIN
     table = next((each for each in tables if split_within(each.name) == split), tables[0])

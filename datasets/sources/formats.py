@@ -1,6 +1,7 @@
 """Tells a file's format by its content, and reads it. To add a format, write its reader and ask for it here."""
 
 import contextlib
+import tarfile
 import zlib
 
 from ...base.errors import UserError
@@ -15,6 +16,7 @@ from .webdataset import read_tar
 
 TEXT, PARQUET, TAR, RECORDS, IDX = "text", "Parquet", "tar", "records", "IDX"
 _HEAD_BYTES = 512
+_OTHER_PACKERS = (b"\xfd7zXZ", b"BZh")
 _GZIP, _GIT_LFS = b"\x1f\x8b", b"version https://git-lfs"
 
 
@@ -26,8 +28,10 @@ def format_of(path: str) -> str:
         return PARQUET
     if _is_record(raw) or _is_record(head):
         return RECORDS
-    if head[257:262] == b"ustar":
+    if head[257:262] == b"ustar" or (raw.startswith(_OTHER_PACKERS) and tarfile.is_tarfile(path)):
         return TAR
+    if head[:1] not in (b"", b"\0") and raw.startswith(_GZIP) and head != raw:
+        raise UserError(f"{path} is a compressed table or text. Unpack it with `gunzip`, and name that file.")
     return IDX if raw.startswith(_GZIP) or b"\0\0\x08" <= raw[:3] <= b"\0\0\x0e" else TEXT
 
 
@@ -44,7 +48,7 @@ def read_listing(path: str, settings: BuildSettings, spool: Spool) -> Listing:
 
         return read_records(path, settings, spool)
     if kind == TAR:
-        return read_tar(path, settings, spool, is_packed=_head(path, unpacks=False).startswith(_GZIP))
+        return read_tar(path, settings, spool, is_packed=_head(path, unpacks=False)[257:262] != b"ustar")
     table = Table(path, settings.csv_encoding, NAME_THE_ENCODING)
     return (read_json_lines if is_json(table) else read_label_table)(table, settings)
 

@@ -2,12 +2,13 @@
 
 import collections
 import functools
+import glob
 import itertools
 import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ...base.errors import UserError, listing
 from ...settings.build import BuildSettings
@@ -21,7 +22,9 @@ IMAGES_FOLDER = "images"
 
 
 class ImagePaths:
-    def __init__(self, folder: str, subfolder: str = "", adds_suffix: bool = False) -> None:
+    def __init__(self, folder: str, subfolder: str = "", adds_suffix: bool = False, elsewhere: str = "") -> None:
+        """`elsewhere` is the folder that stood for `folder` where the table was written."""
+        self._elsewhere = elsewhere
         self.folder, self._subfolder, self._adds_suffix = folder, subfolder, adds_suffix
         self._stems: dict[str, dict[str, list[str]]] = {}
         self._matches = functools.lru_cache(4096)(self._look_up)
@@ -37,6 +40,10 @@ class ImagePaths:
             for adds_suffix in ((False, True) if may_be_ids else (False,))
             for subfolder in (("",) if settings.image_directory else ("", IMAGES_FOLDER))
         ]
+        first = (
+            min(filter(IMAGE_NAME.fullmatch, cells), default="").replace("\\", "/") if settings.image_directory else ""
+        )
+        readings += [cls(folder, elsewhere=first[: slash.end()]) for slash in re.finditer("/", first)]
         return next((each for each in readings if any(map(each.find, cells))), readings[0])
 
     def find(self, cell: str) -> str | None:
@@ -74,6 +81,7 @@ class ImagePaths:
 
     def _look_up(self, cell: str) -> Sequence[str]:
         """The names that a cell stands for on this system. It may have been written on Windows or macOS."""
+        cell = cell.replace("\\", "/").removeprefix(self._elsewhere) if self._elsewhere else cell
         spellings = (unicodedata.normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))
         for spelling in (
             itertools.chain([cell], (each for each in spellings if each != cell)) if cell and "\0" not in cell else ()
@@ -94,9 +102,9 @@ class ImagePaths:
         return [os.path.join(parent, name) for name in sorted(self._stems[parent].get(stem, ()))]
 
 
-def list_paths(table: str, rows: Iterator[tuple[int, Fields]], unit: str, settings: BuildSettings) -> Listing:
+def list_paths(table: str, rows: Iterable[tuple[int, Fields]], unit: str, settings: BuildSettings) -> Listing:
     """For numbered rows of named fields, one of which names a file."""
-    sample, rows = with_sample(rows)
+    sample, rows = (rows, rows) if isinstance(rows, list) else with_sample(iter(rows))
     if not (columns := columns_of([fields for _, fields in sample])):
         raise UserError(f"{table} has no rows. List one image and its label a row.")
     texts = {cell for column in columns for cell in column.sample if isinstance(cell, str)}
@@ -113,9 +121,11 @@ def no_image_exists(table: str, first: str, line: str, settings: BuildSettings) 
     with os.scandir(beside) as entries:
         nearby = [beside, os.path.join(beside, ".."), *sorted(each.path for each in entries if each.is_dir())[:50]]
     found = [each for each in nearby if os.access(each, os.R_OK) and ImagePaths(each, adds_suffix=True).find(first)]
+    below = (glob.iglob("*/" * depth + glob.escape(os.path.basename(first)), root_dir=beside) for depth in (1, 2, 3))
+    found = found or [os.path.join(beside, os.path.dirname(x)) for x in itertools.islice(itertools.chain(*below), 1)]
     flags = [f"--image_directory={shlex.quote(os.path.normpath(each))}" for each in found[:3]]
     return UserError(
         f"No image of {table} exists; {line} names {os.path.join(folder, first)}. Paths must start from "
-        f"{folder or 'the current folder'}, or from --image_directory."
+        f"{folder or 'the current folder'}{'' if settings.image_directory else ', or from --image_directory'}."
         + (f" It is found with:{listing(flags)}" if flags else "")
     )

@@ -23,10 +23,10 @@ def is_json(table: Table) -> bool:
 def read_json_lines(table: Table, settings: BuildSettings) -> Listing:
     if next(filter(None, map(trimmed, table.lines())), "").startswith("["):
         items = enumerate(_parsed("".join(table.lines()), table.path, 1), start=1)
-        return list_paths(table.path, _objects(items, table.path, "item"), "item", settings)
+        return list_paths(table.path, [*_objects(items, table.path, "item")], "item", settings)
     lines = enumerate(map(trimmed, table.lines()), start=1)
     values = ((number, _parsed(line, table.path, number)) for number, line in lines if line)
-    return list_paths(table.path, _objects(values, table.path, "line"), "line", settings)
+    return list_paths(table.path, [*_objects(values, table.path, "line")], "line", settings)
 
 
 def _parsed(text: str, path: str, first_line: int) -> Any:

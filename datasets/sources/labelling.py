@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...base.files.text import normalized
 from ...settings.build import BuildSettings
 from ..photos.splits import split_called
-from .columns import TRUTHS, Choice
+from .columns import MARKS, TRUTHS, Choice
 from .listing import Cell
 
 # What spreadsheets, R, pandas and SQL write for a missing value. "none" and "null" can be real classes.
@@ -25,6 +25,10 @@ class RowReader:
         self._separator, self._is_split_named = settings.label_separator, bool(settings.split_column)
         self._positions = [str(n) for n in range(len(choice.labels[0].sample[0]))] if self._is_vector else []
         self._headings = [normalized(" ".join(column.heading.split())) for column in choice.labels]
+        self._marks_only_held_out = choice.marks_only_held_out
+        self._has_blanks = any(
+            len({cell == "" for cell in row}) > 1 for row in zip(*(x.sample for x in choice.labels), strict=False)
+        )
         self._declared = frozenset(choice.labels[0].class_names)
 
     @property
@@ -35,7 +39,8 @@ class RowReader:
     def labels(self, cells: Sequence[Cell]) -> tuple[str, ...] | None:
         """None if the row is unlabelled, which differs from having none of the classes."""
         if len(self._headings) > 1:
-            return _marked(self._headings, [str(cells[column.number]) for column in self._choice.labels])
+            marks = [str(cells[column.number]) for column in self._choice.labels]
+            return () if self._has_blanks and not any(marks) else _marked(self._headings, marks)
         cell = cells[self._choice.labels[0].number]
         if isinstance(cell, str):
             if cell in self._declared:
@@ -59,6 +64,8 @@ class RowReader:
             return self._by_truth[TRUTHS[cell.casefold()]]
         if known := split_called(cell):
             return known
+        if not cell and self._marks_only_held_out:
+            return ""
         if is_missing(cell):
             raise ValueError(f"has no split in column {self._choice.split}")
         if not self._is_split_named:
@@ -89,6 +96,6 @@ def _marked(names: Sequence[str], marks: Sequence[str]) -> tuple[str, ...] | Non
     if len(marks) != len(names):
         raise ValueError(f"has {len(marks)} one-hot values, not {len(names)}")
     for name, mark in zip(names, marks, strict=True):
-        if mark.casefold() not in TRUTHS:
+        if mark.casefold() not in MARKS:
             raise ValueError(f"has {mark[:100]!r} for the class {name!r}, not 0 or 1")
-    return tuple(dict.fromkeys(name for name, mark in zip(names, marks, strict=True) if TRUTHS[mark.casefold()]))
+    return tuple(dict.fromkeys(name for name, mark in zip(names, marks, strict=True) if MARKS[mark.casefold()]))

@@ -81,9 +81,10 @@ def flattened(fields: Fields) -> dict[str, Any]:
 
 
 def columns_of(rows: Sequence[Fields]) -> list[Column]:
+    """Any row may bring a field of its own, as when only held-out rows name their split."""
     headings = dict.fromkeys(heading for row in rows for heading in row)
     return [
-        Column(n, heading, [as_cell(row.get(heading)) for row in rows], is_numbered=False)
+        Column(n, heading, [as_cell(row.get(heading)) for row in rows[:SAMPLE_ROWS]], is_numbered=False)
         for n, heading in enumerate(headings)
     ]
 

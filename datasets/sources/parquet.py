@@ -82,13 +82,21 @@ def _rows(path: str, wanted: list[str], names: dict[str, list[str]], total: int)
         return
     with _opened(path) as file:
         for batch in file.iter_batches(_LABELS_AT_ONCE, columns=wanted, use_threads=False):
-            for row in batch.to_pylist():
+            for row in pa.table([*map(_without_times, batch.columns)], batch.schema.names).to_pylist():
                 yield flattened(row) | {key: _named(row[key], names[key], path) for key in names if key in row}
+
+
+def _without_times(column: pa.Array) -> pa.Array:
+    """As text, since Python's dates end with the year 9999."""
+    if pa.types.is_struct(column.type):
+        return pa.StructArray.from_arrays([*map(_without_times, column.flatten())], [x.name for x in column.type])
+    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def _named(label: Any, names: Sequence[str], path: str) -> Any:
     if isinstance(label, list):
         return [_named(each, names, path) for each in label]
+    label = int(label) if isinstance(label, float) and label.is_integer() else label
     if not isinstance(label, int):
         return label
     if label >= len(names):
@@ -136,7 +144,8 @@ def _distinct(names: Sequence[str]) -> list[str]:
 
 
 def _holds_bytes(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or _has_child(kind, "bytes")
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return "binary" in str(kind).partition("<")[0] or _has_child(kind, "bytes")
 
 
 def _has_child(kind: pa.DataType, name: str) -> bool:

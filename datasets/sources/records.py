@@ -18,7 +18,7 @@ from ..records import schema, tfrecord
 from ..records.class_names import class_names_beside
 from ..records.foreign import HEIGHT_KEYS, WIDTH_KEYS
 from .columns import LABEL_HEADING
-from .listing import Column, Entry, Fields, Listing, as_cell, cells_of, columns_of, with_sample
+from .listing import Column, Entry, Fields, Listing, as_cell, cells_of, columns_of
 
 _DEPTHS = ("depth", "channels", "image/channels", "image/depth")
 _NAMES = (schema.ID_KEY, "image/filename", "file_name", "filename")
@@ -30,8 +30,8 @@ def read_records(path: str, settings: BuildSettings, spool: Spool) -> Listing:
     key = _image_key(path, next(_examples(path), {}), settings.path_column)
     stored = class_names_beside([path]).get(path)
     names = stored.names if stored else []
-    sample, rows = with_sample(_without_image(path, key, names))
-    columns = columns_of([{name: row[name] for name in sorted(row) if name not in _NOT_LABELS} for row in sample])
+    rows = list(_without_image(path, key, names))
+    columns = columns_of([{name: row[name] for name in sorted(row) if name not in _NOT_LABELS} for row in rows])
     columns = [
         dataclasses.replace(each, class_names=names) if _is_label_key(each.heading) else each for each in columns
     ]
@@ -39,7 +39,7 @@ def read_records(path: str, settings: BuildSettings, spool: Spool) -> Listing:
     return Listing(path, columns, _entries(path, key, rows, columns, spool), images_from, unit="record")
 
 
-def _entries(path: str, key: str, rows: Iterator[Fields], columns: Sequence[Column], spool: Spool) -> Iterator[Entry]:
+def _entries(path: str, key: str, rows: Sequence[Fields], columns: Sequence[Column], spool: Spool) -> Iterator[Entry]:
     shard = functools.partial(_contents, path, key)
     for number, row in enumerate(rows, start=1):
         own_name = next((str(as_cell(row[name])) for name in _NAMES if name in row), "")

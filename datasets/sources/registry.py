@@ -1,18 +1,17 @@
 """Reads whatever --source names. It needs TensorFlow only for records, so other faults are reported at once."""
 
-import collections
 import contextlib
 import dataclasses
 import io
 import os
-import re
 from pathlib import Path
 
-from ...base.console import counted, notice
+from braceexpand import braceexpand
+
+from ...base.console import notice
 from ...base.errors import UserError, listing
 from ...base.files.paths import matching
 from ...settings.build import BuildSettings, SourceFlags
-from ..photos.photo import Photo
 from ..photos.splits import TRAIN, VALIDATION
 from .collector import Collector
 from .columns import NO_SPLITS
@@ -20,9 +19,9 @@ from .folders import read_files, read_folder, table_flags
 from .formats import IDX, TEXT, format_of, read_listing
 from .idx import read_idx
 from .landmarks import read_landmarks
-from .source import Source, with_white_level
+from .naming import with_copies_grouped, with_subjects_grouped
+from .source import Source
 
-_AUGMENTED_COPY = re.compile(r"(?:.*/)?([^/]+)\.rf\.[0-9A-Za-z]+\.\w+")  # As Roboflow names the variants of a photo.
 _NOTES = (".txt", ".json", ".md")  # A pattern such as data/* matches labels.txt too.
 
 
@@ -33,7 +32,7 @@ def read_source(settings: BuildSettings) -> Source:
         raise UserError(
             f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
         ) from None
-    return with_white_level(_with_learnable_classes_first(source), settings.white_level)
+    return _with_learnable_classes_first(source)
 
 
 def refuse_bad_table(flags: SourceFlags) -> None:
@@ -54,12 +53,15 @@ def _read_path(settings: BuildSettings) -> Source:
     elif kind == TEXT:  # Its name tells no split: test.csv may be anyone's first try.
         collector.add_listing(read_listing(path, settings, collector.spool))
     else:
-        files = _files_matching(path)
+        files = sorted({file for each in _without_braces(path) for file in _files_matching(each)})
         read_files(files, os.path.commonpath([os.path.dirname(os.path.abspath(each)) for each in files]), collector)
     source = collector.source()
     if not collector.first_choice:
         _refuse_table_flags(settings)
-    images = _with_copies_grouped(source.images)
+    elif settings.label_pattern:
+        raise UserError(f"--label_pattern is for a folder of images, but {path} has a table. Leave the flag out.")
+    is_table = collector.first_choice and not settings.as_in_0_3
+    images = with_copies_grouped(with_subjects_grouped(source.images) if is_table else source.images)
     if settings.split_column == NO_SPLITS:
         images = [dataclasses.replace(image, split="") for image in images]
     return dataclasses.replace(source, images=images)
@@ -72,6 +74,13 @@ def _with_learnable_classes_first(source: Source) -> Source:
     if source.numbered or not learnable:
         return source
     return dataclasses.replace(source, class_names=sorted(source.class_names, key=others.__contains__))
+
+
+def _without_braces(pattern: str) -> list[str]:
+    """As in WebDataset's shard-{000..009}.tar. Each that it stands for must exist."""
+    if matching(pattern, recursive=True) or pattern.count("{") != pattern.count("}"):
+        return [pattern]
+    return list(braceexpand(pattern, escape=False))
 
 
 def _files_matching(pattern: str) -> list[str]:
@@ -92,19 +101,3 @@ def _refuse_table_flags(settings: BuildSettings) -> None:
         raise UserError(
             f"--{misplaced[0]} is for a table, but --source={settings.source} has none. Leave the flag out."
         )
-
-
-def _with_copies_grouped(images: list[Photo]) -> list[Photo]:
-    def original_of(image: Photo) -> str:
-        """With its class, since each class's photos may have been numbered from 1."""
-        match = not image.group and ".rf." in image.name and _AUGMENTED_COPY.fullmatch(image.name)
-        return f"{image.class_name}/{match[1]}" if match else ""
-
-    counts = collections.Counter(filter(None, map(original_of, images)))
-    if not (shared := {original for original, count in counts.items() if count > 1}):
-        return images
-    notice(
-        f"names that agree before .rf. are taken for variants of one photo, and are never parted when images are held "
-        f"out ({counted(len(shared), 'photo')})."
-    )
-    return [dataclasses.replace(each, group=key) if (key := original_of(each)) in shared else each for each in images]

@@ -9,7 +9,6 @@ import numpy as np
 
 from ...base.console import notice
 from ...base.errors import listing
-from ..images.origins import StoredImage, WithWhiteLevel
 from ..photos.photo import Photo
 
 
@@ -30,15 +29,6 @@ def from_arrays(pixels: np.ndarray, labels: np.ndarray) -> Source:
     return Source(images, [str(label) for label in range(int(labels.max()) + 1)], numbered=True)
 
 
-def with_white_level(source: Source, white_level: float) -> Source:
-    def changed(image: Photo) -> Photo:
-        if not isinstance(image.origin, str | StoredImage):
-            return image
-        return dataclasses.replace(image, origin=WithWhiteLevel(image.origin, white_level))
-
-    return dataclasses.replace(source, images=list(map(changed, source.images))) if white_level else source
-
-
 def in_class_order(names: Iterable[str | None]) -> list[str]:
     """Alphabetical or, if all are numbers, by value, so that classes named 0 to 11 keep their numbers."""
     distinct = sorted(filter(None, set(names)))
@@ -54,7 +44,7 @@ def note_similar(names: Sequence[str]) -> None:
 
 
 def loose_spelling(name: str) -> str:
-    return str(int(name)) if is_number(name) else " ".join(name.casefold().split())
+    return " ".join(name.casefold().split())
 
 
 def is_number(name: str) -> bool:

@@ -85,4 +85,4 @@ class _Guess:
 
     def _column(self, number: int) -> Column:
         heading = self._header.cells[number] if self._header and number < len(self._header.cells) else ""
-        return Column(number, heading, [row.cells[number] for row in self._data if number < len(row.cells)])
+        return Column(number, heading, [row.cells[number] if number < len(row.cells) else "" for row in self._data])

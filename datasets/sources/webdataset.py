@@ -2,6 +2,7 @@
 
 import functools
 import json
+import lzma
 import os
 import re
 import tarfile
@@ -16,11 +17,11 @@ from ...settings.build import BuildSettings
 from ..images.headers import MAX_RECORD_BYTES
 from ..images.origins import ArchivedImage, Origin, Spool, SpooledImage
 from .image_paths import IMAGE_NAME
-from .listing import Entry, Listing, NoLabels, cells_of, columns_of, flattened, with_sample
+from .listing import SAMPLE_ROWS, Entry, Listing, NoLabels, cells_of, columns_of, flattened
 
 _MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)\.([^/]+)")  # Hidden files, such as macOS's ._a.jpg, do not match.
 _LARGEST_FIELD_BYTES = 2**20
-_TAR_ERRORS = (tarfile.TarError, EOFError, OSError, zlib.error)
+_TAR_ERRORS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
 _TEXT_SUFFIXES = ("cls", "cls2", "class", "label", "index", "id", "txt", "text")
 
 
@@ -52,11 +53,11 @@ def read_unpacked(folder: str, settings: BuildSettings) -> Listing:
 
 
 def _list_samples(path: str, members: Iterable[_Member], settings: BuildSettings) -> Listing:
-    first, samples = with_sample(iter(_samples(members)))
+    first = (samples := _samples(members))[:SAMPLE_ROWS]
     suffixes = list(dict.fromkeys(suffix for sample in first for suffix in sample.images))
     if not suffixes:
         raise UserError(f"{path} holds no images. If it is an archive of other files, unpack it first.")
-    if not (columns := columns_of([sample.fields for sample in first])):
+    if not (columns := columns_of([sample.fields for sample in samples])):
         raise NoLabels(
             f"{path} holds images such as {next(iter(first[0].images.values())).name}, but no .cls or .json file "
             "of the same name, as a WebDataset would. If it is an archive of folders, unpack it and give the folder."

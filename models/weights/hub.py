@@ -36,6 +36,7 @@ def fetch(source: str, name: str, commit: str = "") -> str:
         if not os.path.isfile(path := os.path.join(source, name)):
             raise UserError(f"{source} has no {name}. {_advice(name)}")
         return path
+    import huggingface_hub.errors
     import huggingface_hub.utils
 
     hides_bars = not in_terminal() and not huggingface_hub.utils.are_progress_bars_disabled()
@@ -44,10 +45,17 @@ def fetch(source: str, name: str, commit: str = "") -> str:
     repository, _, revision = source.removeprefix(PREFIX).partition("@")
     try:
         return huggingface_hub.hf_hub_download(repository, name, revision=commit or revision or None)
+    except huggingface_hub.errors.GatedRepoError:
+        raise UserError(
+            f"{source} is gated. Accept its terms at https://huggingface.co/{repository}, and log in with "
+            "`hf auth login` or HF_TOKEN."
+        ) from None
     except Exception as error:  # The hub's client passes on those of its HTTP library, which has changed over time.
         raise UserError(
             f"Cannot get {name} of {source}: {reason(error)}. Check the name and the network; a private model needs "
             f"HF_TOKEN. {_advice(name)}"
+            + f" If a pull request on the Hub converts them, name it as {PREFIX}{repository}@refs/pr/N."
+            * (name == WEIGHTS)
         ) from None
     finally:
         if hides_bars:

@@ -47,9 +47,10 @@ def test_check_passes_valid_data_and_draws_what_the_model_sees(delg_run, tmp_pat
 
 def test_check_applies_the_preprocessing_strings(records):
     flags = {"train_file_pattern": records / "train-*", "image_size": 32}
-    result = evenstep("check", pp_train="decode|random_crop(32)", status=1, **flags)
+    result = evenstep("check", pp_train="decode|random_crop(32)|{value_range}", status=1, **flags)
     assert 0 < result.out.count("the image is smaller than the crop") < 20
-    assert "3 classes" in user_error("check", pp_train="decode|resize(32)|onehot(7)", **flags)
+    assert "3 classes" in user_error("check", pp_train="decode|resize(32)|{value_range}|onehot(7)", **flags)
+    assert "Normalise alike" in user_error("check", pp_train="decode|resize(32)", **flags)
 
 
 def test_check_fails_on_leaks_and_on_warnings_only_if_strict(tmp_path):

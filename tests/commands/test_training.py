@@ -44,7 +44,7 @@ def test_the_logdir_has_its_documented_layout(delg_run):
     assert {path.name.split(".")[0] for path in delg_run.glob("[!.]*")} == {
         *("config", "metrics", "delf_weights", "delf_tf2-ckpt", "train_logs", "best", "learnt")
     }
-    expected = {"format_version": 2, "class_names": ["blue", "green", "red"], "num_classes": 3, "shuffle_block": 1}
+    expected = {"format_version": 3, "class_names": ["blue", "green", "red"], "num_classes": 3, "shuffle_block": 1}
     assert expected.items() <= config(delg_run).items()
 
 

@@ -58,8 +58,11 @@ def test_agreement_counts_answers_and_shifts_or_cosines():
         Grade.FAIR,
         "the same answer for 90.0%, and probabilities within 0.020 on average",
     )
-    both = np.tile([0.6, 0.51], (10, 1))
-    assert [agreement_of(both, expected, "classifier", each).grade for each in (False, True)] == [1, Grade.UNUSABLE]
+    both, expected = np.tile([0.6, 0.51], (10, 1)), np.tile([0.6, 0.49], (10, 1))
+    assert [agreement_of(both, expected, "classifier", each).grade for each in (False, True)] == [
+        Grade.CLOSE,
+        Grade.POOR,
+    ]
     assert agreement_of(np.array([[0.96, 0.28]]), np.array([[1.0, 0]]), "global", False).grade == Grade.POOR
 
 
@@ -78,7 +81,7 @@ def test_calibration_and_comparison_use_different_images(released):
 @pytest.mark.slow
 def test_activations_that_suffer_stay_in_float_and_a_ruined_model_is_not_kept(released, monkeypatch):
     flags = {"logdir": released / "classifier", "export_path": released / "a.tflite", "quantize": "int8"}
-    grades = iter([Grade.FAIR, Grade.UNUSABLE, Grade.FAIR, Grade.CLOSE])
+    grades = iter([Grade.FAIR, Grade.POOR, Grade.FAIR, Grade.CLOSE])
     monkeypatch.setattr(tflite, "agreement_of", lambda *each: agreement_of(*each)._replace(grade=next(grades)))
     assert "so it was not kept" in user_error("export", **flags) and not (released / "a.tflite").exists()
     result = evenstep("export", **flags)

@@ -12,6 +12,7 @@ from evenstep.retrieval.index_store import Descriptors
 from evenstep.retrieval.neighbours import unit
 from evenstep.scoring.retrieval import Described, average_precision_at_100, search
 from tests.harness import printed, user_error
+from tests.samples import empty_index
 
 
 def described(count, seed):
@@ -30,8 +31,7 @@ def scores_of(queries, index, expand=0):
 
 
 def stored(folder, descriptors):
-    folder.mkdir()
-    index = Descriptors(str(folder))
+    index = Descriptors(empty_index(folder))
     index.add([Entry(str(number), 0, 0) for number in range(len(descriptors))], descriptors)
     return index
 

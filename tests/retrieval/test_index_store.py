@@ -7,6 +7,7 @@ from evenstep.base.errors import UserError
 from evenstep.retrieval.index_parts import Entry
 from evenstep.retrieval.index_store import Descriptors
 from tests.harness import edit_json, user_error
+from tests.samples import empty_index
 
 
 @pytest.mark.parametrize("is_old", [False, True])
@@ -42,3 +43,23 @@ def test_a_sync_clients_copies_are_passed_over(released):
 def test_wrong_types_in_our_files_are_named(released, file, change):
     edit_json(released / "index" / file, **change)
     assert f"{file} is damaged" in user_error("search", index_path=released / "index", images=released / "photos")
+
+
+@pytest.mark.parametrize("name", ["000000.json", "000000.npy", "000001.json", "000001.npy"])
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_a_missing_part_is_an_error_and_never_a_smaller_index(released_0_3, name, is_changed):
+    if is_changed:
+        Descriptors("index").add([], [])
+    (released_0_3 / "index/parts" / name).unlink()
+    with pytest.raises(UserError, match="damaged or missing"):
+        Descriptors("index")
+
+
+def test_a_whole_part_that_is_gone_or_exchanged_is_noticed(tmp_path):
+    stored, parts = Descriptors(empty_index(tmp_path)), tmp_path / "parts"
+    for name in "ab":
+        stored.add([Entry(name, 0, 0)], [np.full(16, 0.25)])
+    for suffix in ("json", "npy"):
+        (parts / f"000001.{suffix}").replace(parts / f"000000.{suffix}")
+    with pytest.raises(UserError, match="not the part that was written"):
+        Descriptors(str(tmp_path))

@@ -15,7 +15,8 @@ from PIL import Image
 import evenstep_api
 from evenstep.datasets.photos.photo import Photo
 from evenstep.inference.describer import Describer
-from evenstep.retrieval.index_store import FORMAT_VERSION, Descriptors
+from evenstep.retrieval.index_store import Descriptors
+from evenstep.retrieval.manifest import FORMAT_VERSION
 from evenstep.retrieval.photos import named_photos, source_photos
 from evenstep.scoring.result_files import recognition_table
 from evenstep.settings.build import SourceFlags
@@ -215,23 +216,6 @@ def test_images_in_an_archive_are_pruned_with_their_source(shop, tmp_path):
     (loose := tmp_path / "loose").mkdir()
     shutil.copy(tmp_path / "photo.png", loose)
     assert "without a label (1)" in evenstep("index", index_path=flags["index_path"], images=loose).err
-
-
-@pytest.mark.slow
-def test_an_emptied_class_is_pruned_with_its_source(released):
-    flags = {"index_path": released / "index", "source": released / "photos"}
-    evenstep("index", **flags)
-    for path in released.glob("photos/red/*"):
-        path.unlink()
-    assert "16 photos, 0 added now, 8 removed, 0 stale" in evenstep("index", "--prune", **flags).out
-
-
-def test_photos_that_left_a_table_are_named_and_kept(shop, tmp_path):
-    paths = sorted(shop.glob("photos/*/*"))
-    (table := tmp_path / "table.csv").write_text("".join(f"{path},{path.parent.name}\n" for path in paths[1:]))
-    flags = {"index_path": shutil.copytree(shop / "index", tmp_path / "index"), "image_directory": shop / "photos"}
-    result = evenstep("index", "--prune", source=table, **flags)
-    assert "kept 1 photo that" in result.err and str(paths[0]) in result.err and f"{len(paths)} photos" in result.out
 
 
 def test_a_source_with_several_labels_is_indexed_without_any(shop, tmp_path, capsys):

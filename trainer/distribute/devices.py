@@ -23,6 +23,7 @@ from .cluster import Cluster
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _VOLTA, _AMPERE = 7, 8  # The compute capabilities that brought tensor cores for float16 and for bfloat16.
+_BLACKWELL = 10
 
 
 def claim_devices(wanted: int) -> tuple[str, int]:
@@ -49,11 +50,25 @@ def fix_thread_count(flags: TrainFlags) -> None:
             tf.config.threading.set_intra_op_parallelism_threads(flags.cpu_threads)
 
 
+def _generations() -> list[int]:
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return [each.get("compute_capability", (0,))[0] for each in details]
+
+
+def new_gpu_advice() -> str | None:
+    """TensorFlow says this only in its log, which is hidden."""
+    if max(_generations(), default=0) < _BLACKWELL:
+        return None
+    return (
+        "TensorFlow 2.20 has no kernels for Blackwell GPUs. The driver compiles them, which can take half an hour, "
+        "and some may fail. Set CUDA_CACHE_MAXSIZE=4294967296 to keep them for the next start."
+    )
+
+
 def best_precision(device_type: str) -> str:
     """What --precision=auto stands for."""
     if device_type == "GPU":
-        details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-        generation = min(each.get("compute_capability", (0,))[0] for each in details)
+        generation = min(_generations())
         return "mixed_bfloat16" if generation >= _AMPERE else "mixed_float16" if generation >= _VOLTA else "float32"
     return "mixed_bfloat16" if device_type == "TPU" or computes_bfloat16() else "float32"
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from ...base.console import notice
 from ...base.errors import UsageError, UserError, reason
 from ...base.files import storage
 from ...base.tf_internals import reduce_integers_in_place
@@ -33,10 +32,11 @@ def configure(cluster: Cluster, settings: TrainSettings, reads_local_files: bool
     if cluster.device_type == "TPU":
         _check_for_tpu(cluster, settings, reads_local_files)
     if settings.deterministic:
-        if tf.config.threading.get_intra_op_parallelism_threads() != settings.cpu_threads:
-            notice(
-                f"TensorFlow was already running, so --cpu_threads={settings.cpu_threads} has no effect, and the bits "
-                "may differ from those of other runs. Train in a new process to avoid that."
+        threads = tf.config.threading.get_intra_op_parallelism_threads()
+        if cluster.device_type == "CPU" and threads != settings.cpu_threads:
+            raise UsageError(
+                f"TensorFlow is already running without --cpu_threads={settings.cpu_threads}, so a deterministic run "
+                "would have other bits than elsewhere. Train in a new process."
             )
         reduce_integers_in_place(cluster.strategy)
         tf.config.experimental.enable_op_determinism()

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -92,10 +92,18 @@ def _start_server(topology: Topology, gpus: int) -> tf.distribute.Strategy:
     ways = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.AUTO)
     disable_peer_checks()
+    os.environ["no_grpc_proxy"] = without_proxy(os.environ, topology.workers)  # noqa: SIM112
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     except tf.errors.OpError as error:
         raise UserError(f"Cannot listen as {me}: {reason(error)}. Is that port in use?") from None
+
+
+def without_proxy(environment: Mapping[str, str], workers: Sequence[Worker]) -> str:
+    """gRPC obeys https_proxy, also between workers. Its own list of exceptions takes the place of no_proxy."""
+    others = environment.get("no_grpc_proxy", environment.get("no_proxy", "")).split(",")
+    hosts = (each.address.rpartition(":")[0].strip("[]") for each in workers)
+    return ",".join(dict.fromkeys(filter(None, (*others, *hosts))))
 
 
 def answers(peer: Worker) -> bool:

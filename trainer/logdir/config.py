@@ -18,7 +18,7 @@ from ...settings.train import TrainSettings
 from .releases import MEANT_BY_FORMAT, Rules
 
 FILE = "config.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +34,9 @@ class RunConfig:
     teacher_digest: str = ""
     other_classes: list[str] = dataclasses.field(default_factory=list)  # Only its test data has them, and no head.
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
+    records_white_level: float = 0.0  # By which its training images of more than 8 bits were read.
+    teacher_revision: str = ""
+    held_out_digest: str = ""  # Of the validation records that were made from its --source.
 
 
 def write_config(logdir: str, config: RunConfig) -> None:
@@ -66,7 +69,9 @@ def read_config(logdir: str) -> RunConfig | None:
             raise UserError(
                 f"{path} has format {document['format_version']}, from a later evenstep. Upgrade to use it."
             )
-        return _from_document(MEANT_BY_FORMAT.get(document["format_version"], {}) | document)
+        for version in range(document["format_version"], FORMAT_VERSION):
+            document = MEANT_BY_FORMAT[version] | document
+        return _from_document(document)
     except (ValueError, KeyError, TypeError, AttributeError, UsageError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise UserError(
@@ -87,7 +92,10 @@ def _from_document(document: dict[str, Any]) -> RunConfig:
         field(document, "weights_revision", str),
         field(document, "teacher_digest", str),
         field(document, "other_classes", list[str]),
-        from_json(Rules, document["rules"]),
+        from_json(Rules, dict.fromkeys(vars(Rules()), False) | document["rules"]),
+        field(document, "records_white_level", float),
+        field(document, "teacher_revision", str),
+        field(document, "held_out_digest", str),
     )
 
 

@@ -16,7 +16,7 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from ...base.files import storage
-from ...settings.options import FORGOTTEN, options_of
+from ...settings.options import FORGOTTEN, options_of, without_paths
 from ...settings.train import TrainSettings
 from ..validation import PREFIX
 
@@ -56,7 +56,8 @@ class EventLog:
     def add_settings(self, step: int, settings: TrainSettings) -> None:
         """As text, and at step 0 for the HParams tab too, which can show only one set of values for a run."""
         kept = [name for name, each in options_of(TrainSettings).items() if each.on_resume is not FORGOTTEN]
-        values = {name: _plain(getattr(settings, name)) for name in sorted(kept)}
+        shown = vars(settings) | without_paths(settings)
+        values = {name: _plain(shown[name]) for name in sorted(kept)}
         # Indented, so that Markdown shows it as it is.
         text = "\n".join(f"    {line}" for name, value in values.items() for line in f"--{name}={value}".splitlines())
         event = Event(step=step)

@@ -49,7 +49,10 @@ def refuse_other_data(old: RunConfig, new: RunConfig) -> None:
 def refuse_other_teacher(old: RunConfig, new: RunConfig) -> None:
     if old.teacher_digest != new.teacher_digest:
         before, now = (
-            f"{each.settings.teacher} (digest {each.teacher_digest[:12]})" if each.teacher_digest else "none"
+            f"{each.settings.teacher} (digest {each.teacher_digest[:12]}{each.teacher_revision and ', commit '}"
+            f"{each.teacher_revision})"
+            if each.teacher_digest
+            else "none"
             for each in (old, new)
         )
         raise UserError(

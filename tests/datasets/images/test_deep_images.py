@@ -1,6 +1,7 @@
 """Phones' HEIC photos, and images of more than 8 bits."""
 
 import io
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -8,7 +9,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from evenstep.datasets.images.reading import UnreadableImage, picture_of
+from evenstep.base.errors import UserError
+from evenstep.datasets.images.reading import UnreadableImage, picture_of, read_picture
+from evenstep.datasets.photos.photo import Photo
+from evenstep.datasets.photos.white_level import white_level_of
 from tests.harness import evenstep
 from tests.samples import encoded, read_examples
 
@@ -31,9 +35,7 @@ def built(folder, content, **flags):
 def test_a_heic_photo_becomes_an_upright_jpeg(tmp_path):
     pixels = np.zeros((32, 64, 3), np.uint8)
     pixels[:, :32, 0] = 200
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    image, _ = built(tmp_path, encoded(pixels, "HEIF", exif=exif.tobytes(), quality=90))
+    image, _ = built(tmp_path, Path(__file__).with_name("turned.heic").read_bytes())  # These, with orientation 6.
     assert image.format == "JPEG" and np.abs(np.asarray(image, int) - np.rot90(pixels, -1)).mean() < 4
 
 
@@ -42,15 +44,14 @@ def test_a_heic_photo_becomes_an_upright_jpeg(tmp_path):
     [encoded(RAMP), imagecodecs.png_encode(np.dstack([RAMP] * 3)), tiff(np.dstack([RAMP] * 3), photometric="rgb")],
     ids=["grey PNG", "colour PNG", "colour TIFF"],
 )
-def test_twelve_bits_get_a_notice_whose_flag_gives_the_whole_range(tmp_path, content):
+def test_twelve_bits_get_their_whole_range_without_a_flag(tmp_path, content):
     image, notices = built(tmp_path, content)
-    assert np.max(image) == 15 and "--white_level=4095" in notices
-    image, notices = built(tmp_path, content, white_level=4095)
-    assert np.asarray(image)[0, :, 1].tolist() == [0, 85, 170, 255] and not notices
+    assert np.asarray(image)[0, :, 1].tolist() == [0, 85, 170, 255] and "4095 is taken for white" in notices
+    image, notices = built(tmp_path, content, white_level=8190)
+    assert np.asarray(image)[0, :, 1].tolist() == [0, 42, 85, 128] and not notices
 
 
-def test_images_that_use_their_range_get_no_notice_and_8_bits_ignore_the_level(tmp_path):
-    assert not built(tmp_path, encoded(RAMP * 16))[1]
+def test_8_bits_ignore_the_level(tmp_path):
     assert np.max(built(tmp_path, encoded(np.full((2, 2), 99, np.uint8)), white_level=4095)[0]) == 99
 
 
@@ -71,3 +72,46 @@ def test_a_tiff_of_three_bands_is_rgb(content):
 def test_a_tiff_of_five_bands_is_called_that():
     with pytest.raises(UnreadableImage, match="a TIFF with 5 bands of float32"):
         picture_of(tiff(np.ones((4, 4, 5), np.float32), photometric="minisblack", planarconfig="contig"))
+
+
+def peaking_at(*peaks):
+    return [Photo.of(tiff(np.array([[0, x]], np.float32 if isinstance(x, float) else np.uint16))) for x in peaks]
+
+
+@pytest.mark.parametrize(
+    ("peaks", "white"),
+    [
+        ([100, 4000], 4095),
+        ([5000, 9], 16383),
+        ([3000] * 150 + [65535], 4095),
+        ([0.3, 1.01], 1),
+        ([0.9, 240.0], 255),
+        ([0.0, 3.5], 3.5),
+        ([60000, 0.5], 0),
+    ],
+)
+def test_a_set_has_one_scale(peaks, white):
+    assert white_level_of(peaking_at(*peaks)) == white
+
+
+def test_scales_that_disagree_are_refused():
+    with pytest.raises(UserError, match="Save them on one scale"):
+        white_level_of(peaking_at(4000, 0.5))
+
+
+def test_a_second_build_takes_the_level_of_the_first(tmp_path):
+    built(tmp_path, encoded(RAMP * 4))
+    built(tmp_path, encoded(RAMP), split="test")
+    assert np.max(Image.open(io.BytesIO(read_examples(tmp_path / "out", "test")[0]["image/encoded"]))) == 64
+
+
+@pytest.mark.parametrize("values", [RAMP * 16 + 8, RAMP.astype(np.float32) / 4095])
+def test_a_tiff_in_which_zero_is_white_is_no_negative(values):
+    assert np.asarray(picture_of(tiff(values, photometric="miniswhite")).rgb)[0, :, 0].tolist() == [255, 170, 85, 0]
+
+
+def test_a_tiff_that_pillow_has_opened_is_turned_once():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(pixels := np.arange(18, dtype=np.uint8).reshape(2, 3, 3), "TIFF", exif=exif)
+    np.testing.assert_array_equal(read_picture(Image.open(io.BytesIO(content))).rgb, np.rot90(pixels, -1))

@@ -27,6 +27,7 @@ KINDS = {
     "GIF": ("P", "L"),
     "TIFF": ("RGB", "RGBA", "L", "CMYK", "P"),
 }
+PRIVATE = {"exif": b"Exif\0\0garbage", "comment": b"\xff\xd9", "xmp": b"<gps/>", "icc_profile": b"x"}
 EVERY_KIND = [(image_format, mode) for image_format, modes in KINDS.items() for mode in modes]
 
 
@@ -74,12 +75,13 @@ def test_every_orientation_comes_out_upright(built, image_format, orientation):
     exif[0x0112] = orientation
     content = saved(PHOTO, image_format, exif=exif)
     assert np.abs(trained_on(built(content)) - shown_by_pillow(content)).mean() < 2
-    assert (built(content) == content) == (image_format == "JPEG" and orientation in (0, 1, 9))
+    assert (built(content) == saved(PHOTO, "JPEG")) == (image_format == "JPEG" and orientation in (0, 1, 9))
 
 
 def test_jpegs_are_kept_only_if_tensorflow_reads_them(built):
-    for content in (saved(PHOTO, "JPEG", progressive=True), saved(PHOTO, "JPEG", exif=b"Exif\0\0garbage")):
-        assert built(content) == content
+    for options in ({}, {"progressive": True}, {"restart_marker_blocks": 1}, {"keep_rgb": True}):
+        clean, private = (saved(PHOTO, "JPEG", **options, **each) for each in ({}, PRIVATE))
+        assert built(clean) == built(private) == built(private[:-2] + b"\xff\xfe\0\4me\xff\xd9" + private) == clean
     without_end = saved(PHOTO, "JPEG")[:-2] + bytes(300)
     assert np.abs(trained_on(built(without_end)) - shown_by_pillow(without_end)).mean() < 2
 

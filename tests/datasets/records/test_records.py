@@ -57,8 +57,8 @@ def test_missing_files_are_named(records, tmp_path, capsys):
     folder = shutil.copytree(records, tmp_path / "copy")
     (folder / "train-00001-of-00003").unlink()
     assert "train-00001-of-00003" in fault_of(folder / "train@3")
-    opened(folder / "train-*")
-    assert "only 2 of the 3 shards" in capsys.readouterr().err
+    assert "only 2 of the 3 shards" in (message := fault_of(folder / "train-*")) and "train-00001-of" in message
+    assert len(opened(*folder.glob("train-*"))) == len(opened(records / "train-0000[02]*")) == 27
 
 
 def test_built_shards_need_no_scan_and_others_only_one(records, tmp_path, scans):

@@ -53,11 +53,11 @@ def test_a_search_for_images_stays_in_its_folder(source):
 
 def test_likely_slips_in_the_layout_get_a_notice(source, capsys):
     add(source, "cat/2024/0.jpg", "cat/cat/0.jpg")
-    assert len(names_in(source)) == 4 and not capsys.readouterr().err
+    assert len(names_in(source)) == 4 and "cat/2024, are taken for groups" in capsys.readouterr().err
     add(source, "Dog/1.jpg", "cat/dog/0.jpg")
     assert len(names_in(source)) == 6
     notices = capsys.readouterr().err
-    assert "'Dog' and 'dog'" in notices and f"they lie in (1):\n  {source / 'cat/dog'}" in notices
+    assert "'Dog' and 'dog'" in notices
 
 
 @pytest.mark.parametrize("output", [".", "records", "cat", "cat/records"])

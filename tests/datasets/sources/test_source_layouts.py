@@ -129,7 +129,7 @@ def test_what_a_tables_columns_mean(content, flags, expected):
         ("path,label,split\na.jpg,x,train\nb.jpg,y,", "line 3 has no split"),
         ("path,label,split\na.jpg,x,train\na.jpg,x,test", "line 3 puts a.jpg in the split 'test', line 2 in 'train'"),
         ("path,label,split\na.jpg,x,train\nb.jpg,x,test\nc.jpg,,test", "line 4 has no label"),
-        ("path,x,y\na.jpg,1,0\nb.jpg,,1", "line 3 has '' for the class 'x'"),
+        ("path,x,y\n" + "a.jpg,1,0\n" * 200 + "b.jpg,2,1", "line 202 has '2' for the class 'x'"),
         ("path,age,x,y\na.jpg,31,1,0", "--label_column=x,y"),
     ],
 )

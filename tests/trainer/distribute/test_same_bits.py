@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.distribute.mirrored_strategy import MirroredExtended
 
 from evenstep.base.runtime import borrowing_tensorflow
-from tests.harness import TIMINGS, assert_close, checkpoint, config, dry_run, evenstep, metrics, quick_run
+from tests.harness import TIMINGS, assert_close, checkpoint, config, dry_run, evenstep, metrics, quick_run, user_error
 from tests.samples import dot, example, write_shard
 
 MIXING = {"mixup_alpha": 0.5, "cutmix_alpha": 1}
@@ -79,14 +79,23 @@ def test_a_run_that_moves_between_device_counts(delg, records, tmp_path, monkeyp
 
 def test_sums_that_overflow_stop_the_run(mlp, tmp_path):
     flags = mlp | {"micro_batch_size": 4, "deterministic": True, "pp_train": "decode|resize(8)|value_range(0, 1e9)"}
+    flags["pp_eval"] = flags["pp_train"]
     assert (
         "step 1: the loss or its gradient is not finite or too large"
         in quick_run(status=3, logdir=tmp_path, **flags).err
     )
 
 
-def test_a_thread_count_that_comes_too_late_is_pointed_out(mlp, tmp_path):
-    assert "--cpu_threads=7 has no effect" in dry_run(logdir=tmp_path, deterministic=True, cpu_threads=7, **mlp).err
+def test_a_thread_count_that_comes_too_late_is_refused(mlp, tmp_path):
+    assert "Train in a new process" in user_error(logdir=tmp_path, deterministic=True, cpu_threads=7, **mlp)
+
+
+def test_a_move_that_would_change_the_bits_is_refused_and_its_advice_holds(mlp, tmp_path):
+    dry_run(logdir=tmp_path, deterministic=True, micro_batch_size=4, stop_at=2, **mlp)
+    message = user_error(logdir=tmp_path, num_devices=4)
+    assert "--num_devices=2" in message and "--micro_batch_size=2" in message
+    assert "changes" not in dry_run(logdir=tmp_path, num_devices=2, stop_at=4).err
+    assert "changes from 4 to 2" in dry_run(logdir=tmp_path, num_devices=4, micro_batch_size=2).err
 
 
 def test_each_save_logs_its_digest_and_resuming_removes_those_of_stops(mlp, tmp_path):

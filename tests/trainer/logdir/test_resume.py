@@ -206,7 +206,7 @@ def test_another_trainers_logdir_is_left_untouched(partial, mlp):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda document: json.dumps(document | {"format_version": 3}), "later evenstep"),
+        (lambda document: json.dumps(document | {"format_version": 99}), "later evenstep"),
         (lambda document: json.dumps(document | {"batch_size": "8"}), '"batch_size" cannot be "8"'),
         (lambda document: json.dumps(document)[:-9], "damaged"),
         (lambda document: "[]", "damaged"),
