@@ -3,7 +3,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 PYTEST := .venv/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo same-bits test test-all lint setup
+.PHONY: demo same-bits test test-all test-oldest lint setup
 
 demo: $(READY)
 	@.venv/bin/python main.py --recipe=demo
@@ -23,6 +23,14 @@ test: $(READY)
 
 test-all: $(READY)
 	$(PYTEST) $(PYTEST_FLAGS)
+
+# The readers of users' files, with the lowest release of each library that setup.cfg admits.
+test-oldest: $(READY)
+	oldest=$$(mktemp -d) && trap 'rm -r "$$oldest"' EXIT && \
+	sed -n '/^install_requires/,/^\[/s/^ *\([a-z0-9-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg | \
+		xargs .venv/bin/python -m pip install --quiet --no-deps --target "$$oldest" && \
+	PYTHONPATH="$$oldest" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(PYTEST) -p xdist -m "not slow" \
+		tests/base tests/datasets/images tests/datasets/sources tests/auditing
 
 lint: $(READY)
 	.venv/bin/ruff check .

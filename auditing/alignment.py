@@ -15,6 +15,7 @@ _COARSE, _TEMPLATE = 32, 20
 _ROUGH_FIT = 0.5
 _CELL = 8
 _FLAT = 1.0  # Grey levels of detail, below which a cell tells nothing.
+_SPARSE, _MOST_BENDING, _MAY_DIFFER_IF_SPARSE = 0.5, 0.02, 0.15  # The first is a share of cells with detail.
 _OTHER_COLOUR = 12.0
 _STEPS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-3)
 
@@ -68,7 +69,11 @@ def _compare(one: np.ndarray, other: np.ndarray, warp: np.ndarray, may_differ: f
     # The same product in another colour is no copy. Brightness is left out, as editing often changes it.
     tints = np.ptp(_cells(one.astype(np.float32) - aligned).mean(axis=1), axis=1)
     matches = np.where(tints[tells] < _OTHER_COLOUR, (ours * theirs).mean(axis=1)[tells] / energy[tells], 0)
-    return float(np.quantile(matches, may_differ))
+    if (energy > energy.max() / 100).mean() >= _SPARSE:
+        return float(np.quantile(matches, may_differ))
+    # A few strokes can be bent onto another drawing's, and a further stroke would pass for a watermark.
+    is_bent = abs(warp[0, 1]) + abs(warp[1, 0]) + abs(warp[0, 0] - warp[1, 1]) > _MOST_BENDING
+    return 0.0 if is_bent else float(np.quantile(matches, min(may_differ, _MAY_DIFFER_IF_SPARSE)))
 
 
 def _detail(thumbnail: np.ndarray) -> np.ndarray:

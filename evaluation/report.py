@@ -10,6 +10,7 @@ from typing import Any
 from ..base import pages
 from ..base.console import say
 from ..base.files import outputs, storage
+from ..base.files.paths import last_name
 from ..base.files.tables import csv_bytes
 from ..retrieval.recognition import Recognition
 from ..scoring.retrieval import Searched
@@ -35,10 +36,10 @@ class Report:
         tables: dict[str, Iterable[Sequence[Any]]] = {}
         if self.answers:
             tables = {"predictions.csv": self.answers.table(), **dict(class_tables(self.answers))}
-            parts = errors_page(self.answers, self.scores, self.settings.origin)
+            parts = errors_page(self.answers, self.scores, last_name(self.settings.origin))
         if self.searched:
             tables["queries.csv"] = queries_table(self.searched, self.votes)
-            parts = queries_page(self.searched, self.scores, self.settings.origin)
+            parts = queries_page(self.searched, self.scores, last_name(self.settings.origin))
         if not tables or not (self.settings.output or self.settings.logdir):
             return
         digest = self._digest()

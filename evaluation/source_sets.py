@@ -9,6 +9,7 @@ from ..base.errors import UserError
 from ..datasets.building.encoding import survey
 from ..datasets.building.exclusion import open_source
 from ..datasets.photos import splits
+from ..datasets.photos.groups import without_learnt_groups
 from ..datasets.photos.learnt import NOTHING
 from ..datasets.photos.photo import Photo
 from ..datasets.records.class_names import ClassNames
@@ -42,7 +43,8 @@ class ScoredSource:
         searched = splits.split_for(splits.SEARCHED, self._photos, self._settings.source, split) if searches else split
         if len(splits.splits_of(self._photos)) > 1:
             notice(f"scoring the source's {split} split{f', which searches in its {searched} split' * searches}.")
-        photos = self._identified([each for each in self._photos if (each.split or splits.TRAIN) in (split, searched)])
+        usable = without_learnt_groups(self._photos) if self._settings.group_column and not searches else self._photos
+        photos = self._identified([each for each in usable if (each.split or splits.TRAIN) in (split, searched)])
         own = splits.photos_of(split, photos)
         learnt = {each.identities for each in own if self._model.learnt.has(each.identities)}
         count = sum(each.identities in learnt for each in own)

@@ -148,6 +148,6 @@ def _note_divided_groups(images: Sequence[ValidImage]) -> None:
     )  # Its groups are cameras, which all splits have.
     if not is_for_search and (divided := sorted(group[0].source.group for group in groups if _spans_splits(group))):
         notice(
-            f"the source's own splits divide {counted(len(divided), 'group')}, which flatters the scores. They are "
-            f"kept as they are:{listing(divided, most=5)}"
+            f"{counted(len(divided), 'group')} in several of the source's own splits have one name. If each is one "
+            f"patient or recording, join the splits with --split_column=none:{listing(divided, most=5)}"
         )

@@ -4,7 +4,10 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
+from ...base.console import counted, notice
+from ...base.errors import UserError
 from .photo import Photo
+from .splits import QUERY, TRAIN, splits_of
 
 
 def connected_groups(count: int, pairs: Iterable[tuple[int, int]]) -> np.ndarray:
@@ -25,3 +28,19 @@ def inseparable(photos: Sequence[Photo]) -> np.ndarray:
     """A number that photos share if a group or equal pixels connect them. They are held out and counted together."""
     copies, peers = firsts_of(each.identities[0] for each in photos), firsts_of(each.group for each in photos)
     return connected_groups(len(photos), [*enumerate(copies), *enumerate(peers)])
+
+
+def without_learnt_groups(photos: Sequence[Photo]) -> list[Photo]:
+    """A score on a patient whom training has seen would flatter. In a source with queries, groups are cameras."""
+    if any(each.split == QUERY for each in photos):
+        return list(photos)
+    learnt = {each.group for each in photos if each.split == TRAIN} - {""}
+    kept = [each for each in photos if each.split == TRAIN or each.group not in learnt]
+    if lost := splits_of(photos) - splits_of(kept):
+        raise UserError(
+            f"Every image of the {min(lost)} split has a group that is in training too. Divide the source by whole "
+            "groups, add --split_column=none to have that done, or leave --group_column out."
+        )
+    if count := len(photos) - len(kept):
+        notice(f"left out {counted(count, 'held-out image')} whose group is in training too.")
+    return kept

@@ -25,6 +25,7 @@ from .locating import locate_all
 
 _Sets = dict[str, RecordSet]
 _MOST_LISTED = 20
+_FEWEST_BESIDE_NO_EMPTY_SHARD = 5  # Records. A writer leaves some shards empty only if it has few to deal out.
 _DAMAGE_HEADING = "Some shards cannot be used"
 
 
@@ -177,8 +178,10 @@ def _describe_damage(shards: Mapping[str, Shard], located: LocatedSet, ref: Data
             paths_by_problem[index.damage].append(path)
         elif expected not in (None, len(index.lengths)):
             paths_by_problem[f"holds {len(index.lengths):,} records, not {expected:,}. Prepare it again"].append(path)
-    if empty := [path for path, shard in shards.items() if not len(shard.index.lengths) and not shard.index.damage]:
-        notice(f"these shards hold no records. If they should, copy them again:{listing(empty, most=5)}")
+    sizes = {path: len(shard.index.lengths) for path, shard in shards.items() if not shard.index.damage}
+    if min(filter(None, sizes.values()), default=0) >= _FEWEST_BESIDE_NO_EMPTY_SHARD:
+        for path in (path for path, size in sizes.items() if not size and not ref.is_tfds):
+            paths_by_problem["is empty, unlike the other shards. Copy it again, or leave it out"].append(path)
     for problem, paths in paths_by_problem.items():
         if problem.endswith(NEEDS_BUILD):
             problem += f" `{build_command(paths, ref.patterns, shards[paths[0]].index.keys)}`"

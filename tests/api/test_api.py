@@ -151,3 +151,8 @@ def test_scores_are_returned_when_their_tables_cannot_be_written(released, capsy
     (released / "classifier/eval").write_text("In the way.")
     assert evenstep_api.evaluate(logdir=released / "classifier")["examples"] == 6
     assert "classifier/eval" in capsys.readouterr().err
+
+
+def test_a_zero_byte_is_no_path(released):
+    with pytest.raises(evenstep_api.UserError, match="zero byte"):
+        evenstep_api.open_index(released / "index").search("a\0b")

@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from benchmarks.altered_copies import ALTERATIONS
 from evenstep.auditing.alignment import agreement, thumbnail_of
@@ -162,3 +162,17 @@ def test_one_of_two_copies_stays_when_neither_label_is_likelier(colour_embedder,
         ("duplicate", "b/x.png"),
         ("label", "b/x.png"),
     ]
+
+
+def drawing(*dots):
+    draw = ImageDraw.Draw(image := Image.new("RGB", (105, 105), "white"))
+    for x, y in dots:
+        draw.ellipse((x - 4, y - 4, x + 4, y + 4), "black")
+    return image
+
+
+def test_different_sparse_drawings_are_no_copies():
+    three = drawing((35, 30), (35, 55), (65, 30))
+    for other in (drawing((35, 30), (35, 55), (65, 30), (65, 75)), drawing((35, 30), (35, 57), (63, 32))):
+        assert agreement(thumbnail_of(three), thumbnail_of(other), 0.5) < 0.95
+    assert agreement(thumbnail_of(three), thumbnail_of(three.resize((70, 70))), 0.5) >= 0.95

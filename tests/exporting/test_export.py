@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -192,3 +193,27 @@ def test_descriptors_that_differ_from_an_indexs_fail_the_check(model):
 )
 def test_flags_that_cannot_work_are_refused(flags, message, tmp_path):
     assert message in user_error("export", export_path=tmp_path / "out", **flags)
+
+
+@pytest.mark.parametrize("moved_in", [False, True])
+def test_a_rename_that_a_bucket_left_half_done_loses_no_old_file(tmp_path, moved_in):
+    old = [".out.evenstep-old/a", ".out.evenstep-old/v/b" if moved_in else "out/v/b"]
+    write_files(tmp_path, *old, ".out.evenstep-new/v/b", "out/a" if moved_in else ".out.evenstep-new/a")
+    for name in old:
+        (tmp_path / name).write_text("old")
+    publishing._restore_after_kill(str(tmp_path / "out"))
+    assert snapshot(tmp_path) == {tmp_path / "out/a": b"old", tmp_path / "out/v/b": b"old"}
+
+
+@pytest.mark.slow
+def test_a_tflite_file_with_metadata_or_edited_labels_stays(released):
+    flags = {"logdir": released / "classifier", "export_path": (path := released / "a.tflite"), "overwrite": True}
+    evenstep("export", **flags)
+    labels = (edited := released / "a.tflite.labels.txt").read_text()
+    edited.write_text(labels.replace("red", "rouge"))
+    assert "may have been edited" in user_error("export", **flags) and "rouge" in edited.read_text()
+    edited.write_text(labels)
+    evenstep("export", export_kind="global", **flags)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", labels)
+    assert "so it stays" in user_error("export", **flags) and zipfile.is_zipfile(path)

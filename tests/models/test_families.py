@@ -104,8 +104,10 @@ def test_siglip_describes_real_photos_as_transformers_does():
 def test_published_weights_give_their_librarys_outputs_for_real_photos(name):
     try:
         huggingface_hub.hf_hub_download(name, hub.CONFIG)
-    except (huggingface_hub.errors.HfHubHTTPError, huggingface_hub.errors.LocalEntryNotFoundError):
-        pytest.skip("a mirror of the Hub need not have this model")
+    except (huggingface_hub.errors.HfHubHTTPError, huggingface_hub.errors.LocalEntryNotFoundError) as error:
+        if getattr(getattr(error.__cause__ or error, "response", None), "status_code", 0) not in (403, 404):
+            raise
+        pytest.skip("this mirror of the Hub says that it does not serve this model")
     expected = read("published_photos")[name]
     photos = (Image.open(SHARED_DATA / "flowers" / path) for path in expected)
     pixels = np.stack([each.resize((224, 224), Image.Resampling.BICUBIC) for each in photos])

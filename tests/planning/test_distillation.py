@@ -83,6 +83,9 @@ def test_a_student_resumes_with_the_same_bits_and_only_with_the_same_teacher(mlp
         for other in (teacher / "delf_tf2-ckpt/ckpt-3", "none"):
             assert "teacher differs" in user_error(logdir=moved, teacher=other)
         quick_run(logdir=moved, teacher=teacher.rename(tmp_path / "renamed"))
+        shutil.rmtree(tmp_path / "renamed")
+        quick_run(logdir=moved)  # It has finished, and so needs no teacher.
+        assert "--teacher cannot be opened" in user_error(logdir=moved, max_iters=9)
     assert metrics(moved)[-1]["state_digest"] == metrics(still)[-1]["state_digest"]
     assert metrics(still)[-1]["loss/distillation"] < metrics(still)[0]["loss/distillation"]
     dry_run(logdir=tmp_path / "alone", **mlp)
@@ -120,3 +123,16 @@ def test_a_teacher_is_identified_by_what_it_teaches(mlp, tmp_path):
     assert digest(names, problem_type="multi_label_classification") != first == digest(names, problem_type=None)
     arguments = config(folder).get("model_args", {})
     assert digest(names, model_args=arguments | {"act_layer": "quick_gelu"}) != first
+
+
+@pytest.mark.slow
+def test_the_commit_of_a_teacher_from_the_hub_is_recorded(mlp):
+    teacher = "hf:timm/resnet18.a1_in1k"
+    assert (
+        len(
+            planned(
+                **mlp | {"teacher": teacher, "task": "delf", "backbone": "resnet_tiny", "image_size": 32}
+            ).config.teacher_revision
+        )
+        == 40
+    )

@@ -11,8 +11,8 @@ from evenstep.datasets.photos.learnt import NOTHING
 from evenstep.flags import parse
 from evenstep.planning.source_records import is_unlabelled, provide_records
 from evenstep.settings.train import TrainFlags
-from tests.harness import config, dry_run, evenstep, metrics, printed, user_error
-from tests.samples import read_examples, write_photos
+from tests.harness import config, dry_run, evenstep, metrics, printed, snapshot, user_error
+from tests.samples import dot, read_examples, write_photos
 
 
 @pytest.fixture
@@ -165,3 +165,23 @@ def test_a_folder_of_shards_or_with_a_table_is_labelled(tmp_path):
     (folder / "metadata.csv").rename(folder / "train.parquet")
     (folder / "0.jpg").unlink()
     assert not is_unlabelled(flags)
+
+
+def test_deleted_validation_records_are_built_again_only_as_they_were(from_photos, photos, tmp_path):
+    source, run = shutil.copytree(photos, tmp_path / "photos"), tmp_path / "run"
+    dry_run(logdir=run, stop_at=1, **from_photos | {"source": source})
+    before = {path: path.read_bytes() for path in run.glob("source_records/*-of-*")}
+    held_out = source / read_examples(run / "source_records", "validation")[0]["image/id"].decode()
+    (run / "source_records/validation-00000-of-00001").unlink()
+    content = held_out.read_bytes()
+    held_out.write_bytes(dot())
+    assert "no longer gives the same" in user_error(logdir=run) and any(run.glob("source_records/train-*"))
+    held_out.write_bytes(content)
+    dry_run(logdir=run, stop_at=2)
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_records_that_a_user_has_built_in_the_logdir_stay(from_photos, photos, tmp_path):
+    evenstep("build", source=photos, output_directory=tmp_path / "source_records", split="test")
+    before = snapshot(tmp_path)
+    assert "no run has built" in user_error(logdir=tmp_path, **from_photos) and snapshot(tmp_path) == before

@@ -139,5 +139,5 @@ def test_an_absurd_size_meets_a_stated_limit(mlp, tmp_path, flag):
 
 
 def test_a_flag_file_reads_alike_however_it_was_saved(tmp_path):
-    (tmp_path / "flags").write_text(f"# Mine\r\n--flagfile={tmp_path}/flags\r\n--source=café\r\n", encoding="utf-16")
+    (tmp_path / "flags").write_text(f"# Mine\r\n--flagfile={tmp_path}/flags\r\n--source='café'\r\n", encoding="utf-16")
     assert "--source=café does not exist" in user_error("build", flagfile=tmp_path / "flags", output_directory=tmp_path)

@@ -138,5 +138,4 @@ def test_a_built_shard_cut_between_records_or_left_empty_is_named(records, tmp_p
         os.truncate(shard, size)
         assert f"{shard} is cut short at record {kept}" in fault_of(folder / "train@3")
     shutil.rmtree(folder / "record_index")
-    opened(folder / "train@3")
-    assert f"hold no records. If they should, copy them again:\n  {shard}" in capsys.readouterr().err
+    assert f"{shard} is empty, unlike the other shards" in fault_of(folder / "train@3")

@@ -206,6 +206,8 @@ def test_braces_and_other_packers_are_read_and_missing_shards_named():
 
 @pytest.mark.parametrize("column", [pa.array([dot(7)], pa.binary_view()), pa.array([dot(7)]).dictionary_encode()])
 def test_odd_types_in_parquet_are_read(column):
+    if column.type == pa.binary_view():
+        pytest.importorskip("pyarrow", "21", "Earlier releases cannot write this type.")
     never = pa.array([2**63 - 1], pa.timestamp("us"))
     more = {"until": never, "meta": pa.StructArray.from_arrays([never], ["until"])}
     pq.write_table(pa.table({"image": column, "label": ["x"], **more}), "a.parquet")
@@ -218,3 +220,11 @@ def test_a_row_of_exclude_names_one_file_however_odd():
     names = ["a/\u00e9.jpg", "a/e\u0301.jpg", "a/x\ny,z.jpg", "a/0.jpg"]
     write(*(f"in/{name}" for name in names), out_dot_csv=f'set,id\nall,{names[0]}\nall,"{names[2]}"\n')
     assert {each.name for each in photos("in", exclude="out.csv")} == {names[1], names[3]}
+
+
+def test_a_patient_of_the_training_split_is_in_no_other():
+    rows = ["path,label,split,patient", "0.png,x,train,a", "1.png,x,test,a", "2.png,x,test,b"]
+    write("0.png", "1.png", "2.png", list_dot_csv="\n".join(rows), leaky_dot_csv="\n".join(rows[:3]))
+    evenstep("build", source="list.csv", group_column="patient", output_directory="out")
+    assert [each["image/id"] for each in read_examples(Path("out"), "test")] == [b"2.png"]
+    assert "whole groups" in user_error("build", source="leaky.csv", group_column="patient", output_directory="other")

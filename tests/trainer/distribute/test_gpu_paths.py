@@ -11,7 +11,7 @@ from tensorflow.python.framework import kernels
 from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
 
 from evenstep import flags
-from evenstep.base.runtime import borrowing_tensorflow
+from evenstep.base.runtime import borrowing_tensorflow, load_tensorflow
 from evenstep.datasets.photos.learnt import NOTHING
 from evenstep.evaluation.validation import Limits
 from evenstep.models.tasks.delf import Delf
@@ -222,3 +222,15 @@ def test_auto_precision_is_chosen_once_for_a_run(mlp, tmp_path, monkeypatch):
         monkeypatch.setattr(devices, "computes_bfloat16", lambda has=has_bfloat16: has)
         dry_run(logdir=tmp_path, precision="auto", stop_at=step, **mlp)
     assert config(tmp_path)["precision"] == "float32" and devices.best_precision("CPU") == "mixed_bfloat16"
+
+
+def test_gpus_give_memory_as_needed_and_blackwell_is_named(monkeypatch):
+    grown = {}
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: ["a", "b"])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", grown.__setitem__)
+    load_tensorflow()
+    assert grown == {"a": True, "b": True}
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda each: {"compute_capability": each})
+    for capability, is_named in (((9, 0), False), ((12, 0), True)):
+        monkeypatch.setattr(tf.config, "get_visible_devices", lambda _, own=capability: [own])
+        assert bool(devices.new_gpu_advice()) == is_named

@@ -54,13 +54,16 @@ def start_pair(flags, mishaps=(None, None), environments=by_tf_config):
 def pair_run(delg, tmp_path_factory):
     """The second worker is given a logdir of its own, to show that it writes nothing."""
     folder = tmp_path_factory.mktemp("pair")
+    deaf = socket.create_server(("127.0.0.1", 0))  # A proxy that never answers, which workers must go round.
+    proxy = {"https_proxy": f"http://127.0.0.1:{deaf.getsockname()[1]}", "no_proxy": ""}
     pairs = zip(("chief", "other"), by_tf_config(), strict=True)
     results = finish(
         *(
-            launch(delg | {"logdir": folder / name, "stop_at": 3}, environment=environment)
+            launch(delg | {"logdir": folder / name, "stop_at": 3}, environment=environment | proxy)
             for name, environment in pairs
         )
     )
+    deaf.close()
     assert [result.status for result in results] == [0, 0], results
     return folder / "chief"
 
