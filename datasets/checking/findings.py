@@ -44,9 +44,9 @@ def describe_set(title: str, records: RecordSet, found: Inspection) -> Iterator[
         fate = "show none of the classes" if records.has_label_sets else "have none and are not scored"
         yield f"  Labels   up to {records.labels.shape[1]} an image; {unlabelled:,} {fate}"
     if found.turned:
-        yield f"  EXIF     {found.turned:,} with an orientation, which is applied in `build`, or if it is common"
+        yield f"  EXIF     {found.turned:,} with an orientation, applied by `build`, or if it is common"
     if found.transparent:
-        yield f"  Alpha    {found.transparent:,} with transparency, which goes over white in `build`, or if it is common"
+        yield f"  Alpha    {found.transparent:,} with transparency, laid over white by `build`, or if it is common"
 
 
 def faults(data: RunData, inspections: Inspections) -> tuple[int, list[str]]:
