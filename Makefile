@@ -3,7 +3,7 @@ PYTHON ?= python3
 READY := .venv/.ready
 PYTEST := .venv/bin/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo same-bits test test-all test-oldest lint setup
+.PHONY: demo same-bits test test-all test-oldest lint stub setup
 
 demo: $(READY)
 	@.venv/bin/python main.py --recipe=demo
@@ -37,6 +37,9 @@ lint: $(READY)
 	.venv/bin/ruff format --check .
 	links=$$(mktemp -d) && trap 'rm -r "$$links"' EXIT && ln -s "$$PWD" "$$links/evenstep" && cd "$$links" && \
 		evenstep/.venv/bin/mypy --config-file=evenstep/setup.cfg --cache-dir=evenstep/.mypy_cache
+
+stub: $(READY)
+	.venv/bin/python -c 'import evenstep_api, evenstep.api.keywords as k; print(k.stub(), end="")' > evenstep_api/commands.pyi
 
 setup: $(READY)
 

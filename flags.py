@@ -3,29 +3,30 @@
 import dataclasses
 import json
 import os
-import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags as absl_flags
+from absl import logging as absl_logging
 
 from .base.calls import options_text
-from .base.errors import UsageError, reason, suggestion
+from .base.errors import UsageError, suggestion
 from .base.files.paths import split_list
-from .base.files.text import decode_lines, unquoted
 from .settings.build import BuildSettings, SourceFlags
 from .settings.data import DataFlags, PreprocessingFlags
 from .settings.data_refs import source_folder
 from .settings.export import ExportSettings
+from .settings.flag_files import read_flag_file, with_flag_files
 from .settings.inference import EvalSettings, PredictSettings
 from .settings.inspection import AuditSettings, CheckSettings, DiagnoseSettings
 from .settings.layers import TrainRequest
 from .settings.options import Option, Patterns, Values, options_of
-from .settings.recipes import read_recipe
+from .settings.recipes import recipe_path
 from .settings.retrieval import EmbedSettings, IndexSettings, MatchSettings, ScoreSettings, SearchSettings
 from .settings.train import RunFlags, TrainFlags
 
+LOGGING_FLAGS = absl_flags.FLAGS.get_flags_for_module(absl_logging)
 _ALL = list(options_of(TrainFlags).values())
 _OVERRIDES = [
     dataclasses.replace(each, group="With --init_from, in place of what the weights suggest", default=None)
@@ -112,7 +113,7 @@ def split_command(arguments: Sequence[str]) -> tuple[str, Sequence[str]]:
 
 
 def parse(command: str, arguments: Sequence[str]) -> Any:
-    return _settings(command, _read_arguments(command, arguments))
+    return _settings(command, _read_arguments(command, with_flag_files(arguments)))
 
 
 def from_keywords(command: str, keywords: Values) -> Any:
@@ -133,12 +134,9 @@ def _settings(command: str, typed: Values) -> Any:
     described = COMMANDS[command]
     own = {name: value for name, value in typed.items() if name in described.own_options}
     shared = {name: value for name, value in typed.items() if name not in own}
-    recipe = (
-        read_recipe(shared["recipe"], lambda flag: _read_arguments("train", [flag])) if shared.get("recipe") else {}
-    )
-    request = TrainRequest(shared, recipe)
+    request = TrainRequest(shared, _read_recipe(shared["recipe"]) if shared.get("recipe") else {})
     if command == "train" and not request.flags.logdir:
-        raise UsageError("Name a folder for the run with --logdir, or try --recipe=demo. --help lists all flags.")
+        raise UsageError("Name a folder for the run with --logdir, or try --recipe=demo. --help lists the flags.")
     if not described.settings:
         return request
     return described.settings.from_flags(own | ({"request": request} if described.train_flags else {}))
@@ -163,43 +161,17 @@ def _is_source_of(logdir: str, source: str) -> bool:
         return False
 
 
-def help_text(command: str, lists_commands: bool = False) -> str:
-    described = COMMANDS[command]
-    lines = [f"Usage: evenstep {'[COMMAND]' if lists_commands else command} [--flag=value ...]"]
-    lines += ["In a checkout, write `python main.py` for `evenstep`.", ""]
-    if lists_commands:
-        lines += ["Commands, each with a --help of its own:"]
-        lines += [*(f"  {name:<9}{each.summary}" for name, each in COMMANDS.items()), "", "The flags of train follow."]
-    else:
-        lines += [described.summary + " It takes every flag of train too." * (described.shown_groups is not None)]
-    shared = (each for each in described.train_flags if each.group in (described.shown_groups or ()))
-    shown = [*described.own_options.values(), *(described.train_flags if described.shown_groups is None else shared)]
-    for group in dict.fromkeys(each.group for each in shown):
-        lines += ["", f"{group}:", *(_help_entry(each) for each in shown if each.group == group)]
-    return "\n".join(lines)
-
-
-def _help_entry(each: Option) -> str:
-    name = f"--[no]{each.name}" if each.is_boolean else f"--{each.name}"
-    choices = f" One of: {', '.join(each.choices)}." if each.choices else ""
-    default = f" Default: {each.default}." if each.default else ""
-    return textwrap.fill(
-        f"{name:<30} {each.help}{choices}{default}", 118, initial_indent="  ", subsequent_indent=" " * 33
-    )
-
-
-def _read_arguments(command: str, arguments: Sequence[str]) -> dict[str, Any]:
-    """The flags that `arguments` set, and only those."""
-    options = COMMANDS[command].options
-    parsed = absl_flags.FlagValues()
+def _read_arguments(command: str, arguments: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """The flags that the arguments set, and only those. Each comes after its place in a file, if it has one."""
+    arguments, options, parsed = list(arguments), COMMANDS[command].options, absl_flags.FlagValues()
     for each in options.values():
-        define_text = absl_flags.DEFINE_multi_string if each.is_repeatable else absl_flags.DEFINE_string
-        define = absl_flags.DEFINE_boolean if each.is_boolean else define_text
-        define(each.name, None, each.help, flag_values=parsed, module_name=__name__)
+        _define(each, parsed)
+    for each in LOGGING_FLAGS:
+        parsed[each.name] = each
     try:
-        stray = parsed(["evenstep", *_with_flag_files(arguments)])[1:]
+        stray = parsed(["evenstep", *(argument for _, argument in arguments)])[1:]
     except absl_flags.UnrecognizedFlagError as error:
-        raise _unknown_flag(command, error.flagname) from None
+        raise UsageError(_place_of(error.flagname, arguments) + str(_unknown_flag(command, error.flagname))) from None
     except absl_flags.Error as error:
         raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
     if stray:
@@ -207,31 +179,40 @@ def _read_arguments(command: str, arguments: Sequence[str]) -> dict[str, Any]:
             f"Unexpected argument `{stray[0]}`. Put the command first, write flags as --name=value, "
             "and quote patterns so that the shell does not expand them."
         )
-    return {name: _convert(each, parsed[name].value) for name, each in options.items() if parsed[name].present}
-
-
-def _with_flag_files(arguments: Iterable[str], including: tuple[str, ...] = ()) -> Iterator[str]:
-    """Expands --flagfile here, since absl would assume the locale's encoding."""
-    for argument in (remaining := iter(arguments)):
-        name, equals, path = argument.partition("=")
-        if name not in ("--flagfile", "-flagfile"):
-            yield argument
-            continue
-        path = os.path.realpath(os.path.expanduser(path if equals else next(remaining, "")))
+    values = {}
+    for name in (name for name in options if parsed[name].present):
         try:
-            lines = [] if path in including else decode_lines(Path(path).read_bytes(), path)
-        except OSError as error:
-            raise UsageError(f"Cannot read --flagfile={path}: {reason(error)}. Check the path.") from None
-        parts = (line.partition("=") for line in lines if line and not line.startswith(("#", "//")))
-        flags = [name + equals + unquoted(value) if equals else unquoted(name) for name, equals, value in parts]
-        yield from _with_flag_files(flags, (*including, path))
+            values[name] = _convert(options[name], parsed[name].value)
+        except UsageError as error:
+            raise UsageError(f"{_place_of(name, arguments)}{error}") from None
+    return values
+
+
+def _define(each: Option, parsed: absl_flags.FlagValues) -> None:
+    """Numbers are defined as text too, since Python's keywords go through the same conversion."""
+    define_text = absl_flags.DEFINE_multi_string if each.is_repeatable else absl_flags.DEFINE_string
+    define = absl_flags.DEFINE_boolean if each.is_boolean else define_text
+    define(each.name, None, each.help, flag_values=parsed, module_name=__name__)
+
+
+def _place_of(name: str, arguments: Sequence[tuple[str, str]]) -> str:
+    return next((place for place, text in reversed(arguments) if text.lstrip("-").partition("=")[0] == name), "")
+
+
+def _read_recipe(name: str) -> dict[str, Any]:
+    arguments = list(read_flag_file(path := recipe_path(name)))
+    if not (values := _read_arguments("train", arguments)):
+        raise UsageError(f"The recipe {path} holds no flags. Write one --name=value a line.")
+    if "recipe" in values:
+        raise UsageError(f"{_place_of('recipe', arguments)}A recipe cannot name another. Use --flagfile=PATH.")
+    return values
 
 
 def _unknown_flag(command: str, name: str) -> UsageError:
     if others := [f"`{other}`" for other, each in COMMANDS.items() if name in each.options]:
         return UsageError(f"--{name} is a flag of {', '.join(others)}, not of `{command}`.")
     hint = suggestion(name, COMMANDS[command].options, prefix="--")
-    return UsageError(f"Unknown flag --{name}.{hint} --help lists the flags.")
+    return UsageError(f"Unknown flag --{name}.{hint} --helpfull lists the flags.")
 
 
 def _convert(each: Option, given: Any) -> Any:

@@ -32,9 +32,11 @@ def register_backbone(make: _Registered) -> _Registered:
 
 
 def register_task(name: str) -> Callable[[_Registered], _Registered]:
-    """Makes a Keras layer, made from a `Backbone`, the `TrainSettings` and --task_options, a value of --task."""
+    """Makes a subclass of `Task`, made from a `Backbone`, the `TrainSettings` and --task_options, a value of --task."""
 
     def register(task: _Registered) -> _Registered:
+        if not (isinstance(task, type) and issubclass(task, Task)):
+            raise ValueError(f"the task `{name}` must be a subclass of evenstep_api.Task or evenstep_api.Classifier")
         TASKS.register(name, task)
         return task
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .. import flags
-from ..base.console import notice
+from ..base.console import notice, say
 from ..base.errors import UsageError, UserError, explaining_system_errors
 from ..base.runtime import borrowing_tensorflow, reading_users_files
 from ..base.signals import Stopped
@@ -17,6 +17,7 @@ from ..settings.inference import ModelChoice
 from ..settings.layers import TrainRequest
 from ..settings.options import options_of
 from ..settings.retrieval import SearchSettings
+from .keywords import with_keywords_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -65,6 +66,7 @@ def session() -> Iterator[None]:
         raise KeyboardInterrupt from None
 
 
+@with_keywords_of("build")
 def build(**keywords: Any) -> "Built":
     """Turns images into records. Returns the `patterns` and `examples` of each split, and the `class_names`."""
     settings = flags.from_keywords("build", keywords)
@@ -74,15 +76,20 @@ def build(**keywords: Any) -> "Built":
         return building.build(settings)
 
 
+@with_keywords_of("train")
 def train(**keywords: Any) -> dict[str, Any]:
     """Trains or resumes a run, and returns the last line of its metrics.jsonl. Workers other than the chief get {}."""
     request = flags.from_keywords("train", keywords)
     with session():
         from ..commands import train as training
 
-        return result.metrics if (result := training.train(request)) else {}
+        if not (result := training.train(request)):
+            return {}
+        say("\n".join(training.closing_lines(result)))
+        return result.metrics
 
 
+@with_keywords_of("eval")
 def evaluate(**keywords: Any) -> dict[str, Any]:
     """Returns the scores that `eval` prints."""
     settings = flags.from_keywords("eval", keywords)
@@ -114,6 +121,7 @@ def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
         return Model(open_model(ModelChoice.from_flags(own | {"request": TrainRequest(given)}), devices))
 
 
+@with_keywords_of("index")
 def index(**keywords: Any) -> "Indexed":
     """Starts an index or brings one up to date. Returns the counts that `index` prints."""
     settings = flags.from_keywords("index", keywords)

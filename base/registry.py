@@ -14,6 +14,10 @@ class Registry(dict[str, Entry]):
         self._kind = kind
         self._built_in = frozenset(built_in)
 
+    @property
+    def has_added(self) -> bool:
+        return len(self) > len(self._built_in)
+
     def register(self, name: str, entry: Entry) -> None:
         """Replacing a built-in would change what the stored settings of a run mean."""
         if name in self._built_in:

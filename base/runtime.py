@@ -12,14 +12,19 @@ import warnings
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 
+from absl import flags as absl_flags
+from absl import logging as absl_logging
+
 _LOG_LEVEL, _FATAL_ONLY = "TF_CPP_MIN_LOG_LEVEL", 3
 _LOGGERS = ("tensorflow", "absl", "huggingface_hub", "tf2onnx", "tifffile")
 _LARGEST_CELL = 2**24  # One of Google Landmarks' list names thousands of images.
 
 
 def load_tensorflow() -> None:
-    """Loads it and silences its logs, unless the user asks for them by setting TF_CPP_MIN_LOG_LEVEL."""
-    quiet = os.environ.setdefault(_LOG_LEVEL, str(_FATAL_ONLY)) == str(_FATAL_ONLY)
+    """Loads it and silences its logs, unless the user asks for them by absl's flags or TF_CPP_MIN_LOG_LEVEL."""
+    is_asked = any(absl_flags.FLAGS[name].present for name in ("verbosity", "logger_levels"))
+    level = min(max(-absl_logging.get_verbosity(), 0), _FATAL_ONLY) if is_asked else _FATAL_ONLY
+    quiet = os.environ.setdefault(_LOG_LEVEL, str(level)) == str(_FATAL_ONLY)
     if "tensorflow" not in sys.modules:
         prefer_onednn(os.environ, platform.machine(), _processor_features())
         # TensorFlow imports a Keras at once. We need tf_keras anyway, and Keras 3 would add seconds.

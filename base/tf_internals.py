@@ -1,6 +1,7 @@
 """The private parts of TensorFlow 2.20 that evenstep uses. Look here first when upgrading it.
 
-`trainer.step` also overrides private methods of Keras's optimisers.
+`trainer.step` also overrides private methods of Keras's optimisers, and `trainer.logdir.checkpoints` stands in for
+`Checkpoint._write`.
 """
 
 import contextlib
@@ -17,13 +18,13 @@ from tensorflow.python.distribute.collective_all_reduce_strategy import Collecti
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
-from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
+from tensorflow.python.ops.summary_ops_v2 import import_event
 
 __all__ = [
-    "CheckpointState",
     "disable_op_determinism",
     "dynamic_update_slice",
     "expand_hostlist",
+    "import_event",
     "is_op_determinism_enabled",
 ]
 

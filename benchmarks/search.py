@@ -115,9 +115,8 @@ class Trial:
     def _forward(self) -> Any:
         import tensorflow as tf
 
-        from evenstep.models.tasks.task import describe
-
-        forward = tf.function(lambda x: describe(self._describer.model.task, x).global_descriptors, autograph=False)
+        task = self._describer.model.task
+        forward = tf.function(lambda x: task.describe_images(x).global_descriptors, autograph=False)
         return forward.get_concrete_function(tf.TensorSpec([None, None, None, 3]))
 
 

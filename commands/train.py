@@ -6,12 +6,15 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 
 from ..base.console import say
 from ..base.files.locking import Lease
 from ..base.signals import Stopped, StopRequest, deferring_stop
 from ..datasets.photos.splits import TEST
 from ..datasets.records.identities import LONG_WAIT
+from ..models.backbones.registry import BACKBONES
+from ..models.tasks.registry import TASKS
 from ..planning.plan import connect, earlier_run, plan_run
 from ..planning.planned_run import Plan
 from ..planning.source_records import unused_splits
@@ -148,37 +151,41 @@ def _assemble(
         stop_request=stop,
         step=step,
         validations_without_gain=plan.validations_without_gain,
+        plugin_writer=history.events.lend_writer() if history and (TASKS.has_added or BACKBONES.has_added) else None,
     )
 
 
 def run(request: TrainRequest) -> None:
-    if (result := train(request)) is None:
-        return
+    if result := train(request):
+        print("\n".join(closing_lines(result)))
+
+
+def closing_lines(result: TrainingResult) -> Iterator[str]:
     step, row, length = result.step, result.metrics, result.settings.max_iters
     scores = f": {describe_scores(row)}" if row.get("step") == step and is_validated(row) else ""
     if step >= length:
-        print(f"Finished at step {step}{scores}.")
+        yield f"Finished at step {step}{scores}."
     elif result.is_out_of_patience:
-        print(f"Finished at step {step} of {length}, since --patience={result.settings.patience} ran out{scores}.")
+        yield f"Finished at step {step} of {length}, since --patience={result.settings.patience} ran out{scores}."
     else:
-        print(f"Stopped at step {step} of {length}{scores}. Run again without --stop_at to resume.")
+        yield f"Stopped at step {step} of {length}{scores}. Run again without --stop_at to resume."
     if scores and is_validated(result.first_metrics):
-        print(f"The starting weights gave {describe_scores(result.first_metrics)}.")
+        yield f"The starting weights gave {describe_scores(result.first_metrics)}."
     if (best := result.best) and best.step != step:
         use = "other commands take" if result.is_out_of_patience else "--checkpoint=best picks"
-        print(f"The best {best.tag} was {best.score:.2%}, at step {best.step}; {use} those weights.")
+        yield f"The best {best.tag} was {best.score:.2%}, at step {best.step}; {use} those weights."
     if result.settings.source:
-        _offer_test_split(result.settings)
-    print(f"See the curves with:\n  {shlex.join([_tensorboard(), f'--logdir={result.settings.logdir}'])}")
+        yield from _offer_test_split(result.settings)
+    yield f"See the curves with:\n  {shlex.join([_tensorboard(), f'--logdir={result.settings.logdir}'])}"
 
 
-def _offer_test_split(settings: TrainFlags) -> None:
+def _offer_test_split(settings: TrainFlags) -> Iterator[str]:
     folder = source_folder(settings)
     if pattern := unused_splits(folder).get(TEST):
         flags = [f"--logdir={settings.logdir}", f"--validation_file_pattern={pattern}"]
         if settings.delg_global_features:  # Its test classes may be new ones.
             flags[1] = f"--source={settings.source}"
-        print(f"Training has not used the source's test split. For scores, run:\n  evenstep eval {shlex.join(flags)}")
+        yield f"Training has not used the source's test split. For scores, run:\n  evenstep eval {shlex.join(flags)}"
 
 
 def _tensorboard() -> str:

@@ -13,7 +13,7 @@ from ..datasets.photos.photo import Photo
 from ..inference.crop_view import CropView
 from ..inference.describer import Describer
 from ..inference.model import TrainedModel
-from ..models.tasks.task import describe, unit_descriptors
+from ..models.tasks.task import unit_descriptors
 from ..settings.export import CLASSIFIER, GLOBAL
 from .signatures import BYTES, DEFAULT
 
@@ -70,7 +70,7 @@ def check_saved_model(loaded: Any, made: dict[str, Any], model: TrainedModel, ki
         prepared = view.normalised(view.pixels(encoded.numpy())[np.newaxis])
         actual = results[BYTES]["probabilities" if kind == CLASSIFIER else "global_descriptor"]
         return _EQUAL.format(max(*differences, _difference(actual, _expected(model, kind, prepared))))
-    attention = describe(model.task, model.normalise(image[np.newaxis])).attention
+    attention = model.task.describe_images(model.normalise(image[np.newaxis])).attention
     return _EQUAL.format(max(*differences, _difference(results[DEFAULT]["scores"], tf.reduce_max(attention))))
 
 

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from ..base.errors import UserError
 from .backbones.backbone import Backbone
-from .tasks.task import describe
 
 GLOBAL_SCALES = (0.70710677, 1.0, 1.4142135)
 LOCAL_SCALES = (0.25, 0.35355338, 0.5, *GLOBAL_SCALES, 2.0)
@@ -27,7 +26,7 @@ class Extractor:
             raise UserError("This backbone takes images of one size only, so it cannot describe photos. Train another.")
         self._task, self._backbone, self._normalise = task, backbone, normalise
         self._channels = normalise(tf.zeros([1, 1, 1, 3], tf.uint8)).shape[-1]
-        self._traced = tf.function(lambda images: describe(task, images), autograph=False)
+        self._traced = tf.function(task.describe_images, autograph=False)
 
     def global_descriptors(self, image: tf.Tensor, scales: tf.Tensor) -> tf.Tensor:
         """One for each scale."""

@@ -22,7 +22,7 @@ def parse_label_pattern(text: str) -> tuple[re.Pattern[str], int]:
     return pattern, groups[0]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class TableFlags:
     HEADING = "For a table, or any source with named fields"
 
@@ -35,7 +35,7 @@ class TableFlags:
     csv_encoding: str = option("", "Its encoding, such as cp932, if not Unicode or Windows-1252.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class PixelFlags:
     HEADING = "For 16-bit and floating-point images"
 
@@ -55,7 +55,7 @@ class LandmarkFlags:
     test_csv_path: str = option("", "Asks for test-* shards; the file is not read.", is_path=True)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class _ImageFlags:
     HEADING = "Labelled images"
 
@@ -84,7 +84,7 @@ class SourceFlags(PixelFlags, TableFlags, _ImageFlags):
             raise UsageError(f"--{given[0]} applies to a --source, not to records. Name the images with --source.")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class RecordFlags:
     HEADING = "The records made from the images"
 

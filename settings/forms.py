@@ -63,7 +63,7 @@ def drop_shares(text: str) -> list[float]:
 def profiled_steps(text: str) -> range:
     if not text:
         return range(0)
-    match = re.fullmatch(r" *(\d+)(?: *[-,:] *(\d+))? *", text)
+    match = re.fullmatch(r" *(\d+)(?: *, *(\d+))? *", text)
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
         raise ValueError("must be the first and the last step, counted from 1, such as 10,20")
     return range(int(match[1]), int(match[2] or match[1]) + 1)

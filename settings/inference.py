@@ -15,7 +15,7 @@ EXPAND_HELP = "Retrieval: centre the descriptors, and blend each with this many 
 NEIGHBOURS = up_to(100, least=0)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class DeviceFlags:
     HEADING = "Hardware"
 

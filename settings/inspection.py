@@ -23,7 +23,7 @@ class CheckSettings(CommandSettings):
 class AuditSettings(DeviceFlags, CommandSettings):
     HEADING = "The audit"
 
-    request: TrainRequest
+    request: TrainRequest = dataclasses.field(default_factory=TrainRequest)
     output: str = option("audit", "Folder for findings.csv and report.html.", is_path=True)
     init_from: str = option("", "Weights or a run to compare the images with. Default: a ResNet-18.", is_path=True)
     image_size: int = option(0, "Side at which those weights see the images. Default: theirs.", bound=IMAGE_SIDE)

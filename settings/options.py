@@ -83,6 +83,11 @@ class Option:
     def is_boolean(self) -> bool:
         return self.kind in (bool, bool | None)
 
+    @property
+    def described(self) -> str:
+        choices = f" One of: {', '.join(self.choices)}." if self.choices else ""
+        return self.help + choices + (f" Default: {self.default}." if self.default else "")
+
     def check(self, value: Any) -> None:
         if self.choices and value not in self.choices:
             hint = suggestion(str(value), self.choices)

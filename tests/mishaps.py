@@ -53,6 +53,8 @@ def as_worker_with_two_gpus():
 
 
 def arrange(mishap):
+    import tensorflow as tf
+
     from evenstep.base.files import checkpoint_files
     from evenstep.retrieval.index_store import Descriptors
     from evenstep.trainer.distribute.workers import WorkerCluster
@@ -62,7 +64,7 @@ def arrange(mishap):
 
     points = {
         "killed_within_second_save": (Checkpoints, "save", 2, die_within_next_large_write),
-        "killed_before_listing_a_save": (Checkpoints, "_rotate", 1, send(signal.SIGKILL)),
+        "killed_before_listing_a_save": (tf.train.CheckpointManager, "_record_state", 1, send(signal.SIGKILL)),
         "disk_full_in_second_save": (checkpoint_files, "write", 3, fill_disk),
         "killed_in_fifth_call": (Steps, "run", 5, send(signal.SIGKILL)),
         "frozen_in_second_call": (Steps, "run", 2, send(signal.SIGSTOP)),

@@ -94,7 +94,7 @@ def replayed_input():
 class StandInSteps:
     """Counts steps, but reads no batch and changes no weight."""
 
-    def __init__(self, cluster, state, feed, settings):
+    def __init__(self, cluster, state, feed, settings, writer):
         self._iterations = state.optimizer.iterations
 
     def seconds_waited(self):

@@ -80,7 +80,7 @@ print(json.dumps([row["label"], row["score"], evenstep_api.__file__, files]))
     label, score, api, files = json.loads(run(folder.parent / "environment/bin/python", "-c", script, cwd=folder))
     expected = json.loads((folder / "outputs.json").read_text())["classifier"]["predict"][0]
     assert (label, score) == (expected["label"], pytest.approx(expected["score"], rel=2e-3))
-    assert api == str(home / "evenstep_api.py") and len(files) > 50
+    assert api == str(home / "evenstep_api/__init__.py") and len(files) > 50
     assert all(Path(file).is_relative_to(home) for file in files)
 
 
@@ -89,7 +89,8 @@ def test_a_wheel_keeps_to_its_own_name_and_trains_in_any_folder(source, install,
     run(sys.executable, "-c", "from setuptools import build_meta; build_meta.build_wheel('..')", cwd=source)
     [path] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(path) as wheel:
-        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"evenstep", "evenstep_api.py"}
+        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"evenstep", "evenstep_api"}
+        assert {"evenstep/py.typed", "evenstep_api/py.typed", "evenstep_api/commands.pyi"} <= set(wheel.namelist())
     site = install(path)
     assert "evenstep = evenstep.main:run" in next(site.glob("evenstep-*.dist-info/entry_points.txt")).read_text()
     assert_the_api_works(released, site)

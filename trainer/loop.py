@@ -1,5 +1,6 @@
 """The training loop: take some steps, then report, validate and save as they fall due."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -88,11 +89,12 @@ class Loop:
     stop_request: StopRequest
     step: int
     validations_without_gain: int
+    plugin_writer: tf.summary.SummaryWriter | None = None  # For the summaries of a plugin's model.
 
     def __post_init__(self) -> None:
         self.stop_signal = 0  # The signal that all processes have agreed to stop for.
         self._settings = self.cadence.settings
-        self._steps = Steps(self.cluster, self.state, self.feed, self._settings)
+        self._steps = Steps(self.cluster, self.state, self.feed, self._settings, self.plugin_writer)
         self._first_step = self.step
         self._saver = Saver(self.cluster, self.checkpoints, self.best, self.progress, self.step)
         self._steps_per_call = 1
@@ -157,7 +159,8 @@ class Loop:
     def _do_what_is_due(self, outputs: StepOutputs) -> None:
         digest = ""
         if self.cadence.reports(self.step):
-            report = describe_step(outputs, self.cluster, self.state.task, self.feed.value_range)
+            with self.plugin_writer.as_default(self.step) if self.plugin_writer else contextlib.nullcontext():
+                report = describe_step(outputs, self.cluster, self.state.task, self.feed.value_range)
             report.scalars.update(self._throughput.scalars(self._settings.batch_size) | self.bad_records.scalars())
             self._throughput = Throughput()
             digest = self._log(report, self._validate_or_keep_progress(report))

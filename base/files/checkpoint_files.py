@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ import tensorflow as tf
 from ..errors import UserError, reason
 from ..tf_internals import checkpoint_readers
 from . import storage
+from .paths import absolute
 
 SUFFIX = re.compile(r"\.(index|data-\d{5}-of-\d{5})$")
 READER_ERRORS = (tf.errors.OpError, IndexError, RuntimeError, ValueError)
@@ -78,6 +80,18 @@ def literal(prefix: str) -> contextlib.AbstractContextManager[str]:
     if _NOT_LITERAL.search(prefix):
         return _under_plain_name(prefix, links=storage.is_local(prefix))
     return contextlib.nullcontext(prefix)
+
+
+def literal_folder(folder: str, owner: object) -> str:
+    """A path of the folder that TensorFlow takes literally, as long as the owner lives. Empty if a bucket has none."""
+    if not _NOT_LITERAL.search(folder := absolute(folder)):
+        return folder
+    if not storage.is_local(folder):
+        return ""
+    storage.make_folder(folder)
+    os.symlink(folder, link := os.path.join(tempfile.mkdtemp(), "folder"))
+    weakref.finalize(owner, storage.discard, os.path.dirname(link))
+    return link
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import random
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,11 @@ from .delf import Delf
 from .task import Task
 
 # Each takes a `Backbone`, the `TrainSettings`, and the keywords of --task_options.
-TASKS: Registry[Callable[..., Any]] = Registry("task", {"delf": Delf, "classify": Classifier})
+TASKS: Registry[type[Task]] = Registry("task", {"delf": Delf, "classify": Classifier})
 
 
 def task_class(name: str) -> type[Task]:
-    """The class to ask about a task before it is built. For a plugin's task that is no `Task`, that is `Task`."""
-    make = TASKS.find(name)
-    return make if isinstance(make, type) and issubclass(make, Task) else Task
+    return TASKS.find(name)
 
 
 def flags_of_other_tasks(name: str) -> set[str]:

@@ -58,16 +58,11 @@ class Task(layers.Layer):
         return {}, {}
 
 
-def describe(task: Any, images: tf.Tensor) -> Descriptors:
-    """The task's descriptors. A plugin's task may be any Keras layer, and then gets the default ones."""
-    return getattr(type(task), "describe_images", Task.describe_images)(task, images)
-
-
 def has_own_descriptors(task: Any) -> bool:
     """Whether it is for retrieval. It takes a task or its class."""
-    kind = task if isinstance(task, type) else type(task)
-    return getattr(kind, "describe_images", Task.describe_images) is not Task.describe_images
+    kind: Any = task if isinstance(task, type) else type(task)
+    return kind.describe_images is not Task.describe_images
 
 
 def unit_descriptors(task: Any, images: tf.Tensor) -> tf.Tensor:
-    return tf.nn.l2_normalize(describe(task, images).global_descriptors, axis=-1)
+    return tf.nn.l2_normalize(task.describe_images(images).global_descriptors, axis=-1)

@@ -1,5 +1,6 @@
 """`evenstep_api`, as a program or a notebook uses it."""
 
+import inspect
 import io
 import json
 import logging
@@ -16,8 +17,10 @@ from PIL import Image
 from tf_keras import layers
 
 import evenstep_api
+from evenstep.api import keywords
 from evenstep.base import tf_internals
 from evenstep.datasets.photos.finding import as_photos
+from evenstep.flags import COMMANDS
 from evenstep.trainer.step.steps import Steps
 from tests import shortcuts
 from tests.harness import ROOT, TIMINGS, checkpoint, metrics, printed
@@ -156,3 +159,10 @@ def test_scores_are_returned_when_their_tables_cannot_be_written(released, capsy
 def test_a_zero_byte_is_no_path(released):
     with pytest.raises(evenstep_api.UserError, match="zero byte"):
         evenstep_api.open_index(released / "index").search("a\0b")
+
+
+def test_help_and_editors_see_every_keyword_with_its_type():
+    parameters = inspect.signature(evenstep_api.train).parameters
+    assert parameters.keys() == COMMANDS["train"].options.keys() and parameters["batch_size"].annotation == int | None
+    assert "batch_size: Examples per step, over all devices. Default: 32." in evenstep_api.train.__doc__
+    assert (ROOT / "evenstep_api/commands.pyi").read_text() == keywords.stub(), "Run `make stub`."

@@ -141,3 +141,23 @@ def test_an_absurd_size_meets_a_stated_limit(mlp, tmp_path, flag):
 def test_a_flag_file_reads_alike_however_it_was_saved(tmp_path):
     (tmp_path / "flags").write_text(f"# Mine\r\n--flagfile={tmp_path}/flags\r\n--source='café'\r\n", encoding="utf-16")
     assert "--source=café does not exist" in user_error("build", flagfile=tmp_path / "flags", output_directory=tmp_path)
+
+
+@pytest.mark.parametrize("command", ["", *flags.COMMANDS])
+def test_help_fits_80_lines_and_helpfull_has_the_rest(command):
+    short, full = (evenstep(*command.split(), flag).out for flag in ("--help", "--helpfull"))
+    assert len(short.splitlines()) <= 80 and "--verbosity" in full and "--undefok" in full
+    assert all(f"{name} " in full for name in flags.COMMANDS[command or "train"].own_options)
+
+
+def test_undefok_passes_over_flags_of_other_programs():
+    assert settings_of("--undefok=master,xm", "--master=local", "--noxm", "--seed=3").seed == 3
+
+
+def test_verbosity_shows_a_traceback_only_if_asked():
+    for words, is_shown in ((["--verbosity=1"], True), (["--v=0", "--alsologtostderr"], False), ([], False)):
+        result = subprocess.run([sys.executable, "main.py", "score", *words], cwd=ROOT, capture_output=True, text=True)
+        assert (result.returncode, "Traceback" in result.stderr) == (
+            2,
+            is_shown,
+        ) and "needs --protocol" in result.stderr

@@ -1,27 +1,25 @@
-"""Saves and rotates checkpoints, and finds the newest one that can be trusted."""
+"""Saves and retires checkpoints, and finds the newest one that can be trusted."""
 
 import concurrent.futures
+import contextlib
 import os
 import re
-import time
 
 import tensorflow as tf
-from google.protobuf import text_format
 
 from ...base.console import notice
 from ...base.errors import UserError, listing, reason
 from ...base.files import checkpoint_files, storage
 from ...base.files.outputs import MARK
 from ...base.signals import Stopped
-from ...base.tf_internals import CheckpointState
 from ..step.state import TrainState
 
 FOLDER = "delf_tf2-ckpt"
 WEIGHTS = "delf_weights"
-_LISTING = "checkpoint"  # In the form of tf.train.CheckpointManager, for tf.train.latest_checkpoint.
+_LISTING = "checkpoint"
 _UNSAVED = ".unsaved"  # Marks a run that has yet to save, which tells it from one whose checkpoints were removed.
 _KEEP_NEWEST = 10
-_KEEP_EVERY_SECONDS = 3 * 3600
+_KEEP_EVERY_HOURS = 3
 _NAME = re.compile(r"ckpt-(\d+)")
 
 
@@ -35,7 +33,7 @@ def saved_steps(logdir: str) -> list[int]:
     with storage.failing_as(f"Cannot list {folder} now", "Check your access to it, and try again."):
         complete = [name.removesuffix(".index") for name in storage.list_names(folder) if name.endswith(".index")]
         on_disk = {int(match[1]) for match in map(_NAME.fullmatch, complete) if match}
-        return sorted(on_disk | set(_read_listing(folder)[0]))
+        return sorted(on_disk | set(_listed_steps(folder)))
 
 
 def awaits_first_save(logdir: str) -> bool:
@@ -61,13 +59,15 @@ def newest_valid_step(logdir: str) -> int:
 
 
 class Checkpoints:
-    """Only one process may save. TensorFlow's manager would delete by glob, which can reach into other runs."""
+    """A `tf.train.CheckpointManager` that can write in the background. Only one process may save."""
 
     def __init__(self, logdir: str, state: TrainState, in_background: bool = False) -> None:
         self._logdir = logdir
         self._writer = concurrent.futures.ThreadPoolExecutor(1) if in_background else None
         self._writing: concurrent.futures.Future[None] | None = None
         self._folder = os.path.join(logdir, FOLDER)
+        self._staged = _Staged()
+        self._manager: tf.train.CheckpointManager | None = None
         self._whole = tf.train.Checkpoint(
             **{MARK: tf.Module()},
             model=state.task,
@@ -131,45 +131,45 @@ class Checkpoints:
         remedy = "The earlier checkpoints are intact: mend the cause, such as a full disk, and run the command again."
         with storage.failing_as(f"Cannot save step {step} in {self._logdir}", remedy):
             checkpoint_files.write(weights, os.path.join(self._logdir, WEIGHTS))
-            checkpoint_files.write(whole, path_of(self._logdir, step))
+            self._manager = self._manager or self._new_manager(step)
+            self._staged.due = whole
+            self._manager.save(step)
             storage.remove(os.path.join(self._folder, _UNSAVED))
-            self._rotate(step)
 
-    def _rotate(self, newest: int) -> None:
-        """Keeps the newest checkpoints, and one permanently every few hours. The permanent ones leave the listing."""
-        times, last_kept = _read_listing(self._folder)
-        now, newest_listed = time.time(), max(times, default=0)
-        # A kill can leave a checkpoint unlisted, and a run that fell back leaves damaged ones listed past its step.
-        unlisted = [step for step in saved_steps(self._logdir)[-_KEEP_NEWEST:] if step > newest_listed]
-        times |= dict.fromkeys([*unlisted, newest], now)
-        steps, last_kept, expired = sorted(step for step in times if step <= newest), last_kept or now - 1, []
-        for step in steps[:-_KEEP_NEWEST]:
-            if times[step] >= last_kept + _KEEP_EVERY_SECONDS:
-                last_kept = times[step]
-            else:
-                expired.append(step)
-        _write_listing(self._folder, {step: times[step] for step in steps[-_KEEP_NEWEST:]}, last_kept)
-        for step in expired:
-            checkpoint_files.remove(path_of(self._logdir, step))
+    def _new_manager(self, step: int) -> tf.train.CheckpointManager:
+        """It deletes by glob, which can reach into other runs, so it gets the folder under a name without wildcards."""
+        listed, folder = _listed_steps(self._folder), checkpoint_files.literal_folder(self._folder, owner=self)
+        if not listed:  # It would stumble over a listing that a power cut has left empty.
+            storage.remove(os.path.join(self._folder, _LISTING))
+        manager = tf.train.CheckpointManager(
+            self._staged, folder or self._folder, _KEEP_NEWEST if folder else None, _KEEP_EVERY_HOURS
+        )
+        for unlisted in saved_steps(self._logdir)[-_KEEP_NEWEST:]:  # As a kill can leave one.
+            if max(listed, default=0) < unlisted < step:
+                manager.save(unlisted)
+        return manager
 
 
-def _write_listing(folder: str, times: dict[int, float], last_kept: float) -> None:
-    names = [f"ckpt-{step}" for step in times]
-    state = CheckpointState(
-        model_checkpoint_path=names[-1],
-        all_model_checkpoint_paths=names,
-        all_model_checkpoint_timestamps=times.values(),
-        last_preserved_timestamp=last_kept,
-    )
-    storage.write_atomically(os.path.join(folder, _LISTING), text_format.MessageToString(state).encode())
+class _Staged:
+    """Stands for the checkpoint in its manager. TensorFlow's own write is neither flushed nor whole after a kill."""
+
+    def __init__(self) -> None:
+        self.save_counter = tf.Variable(0, trainable=False)
+        self.due: checkpoint_files.Writable | None = None
+
+    def _write(self, prefix: str, options: tf.train.CheckpointOptions) -> str:
+        due, self.due = self.due, None
+        if due:
+            checkpoint_files.write(due, prefix)
+        for list_and_retire in options.experimental_write_callbacks:
+            list_and_retire(prefix)
+        return prefix
 
 
-def _read_listing(folder: str) -> tuple[dict[int, float], float]:
-    """When each listed checkpoint was saved, and the last one that was kept permanently. Nothing if it is damaged."""
-    try:
-        state = text_format.Parse(storage.read_bytes(os.path.join(folder, _LISTING)).decode(), CheckpointState())
-    except (*storage.ABSENT, ValueError, text_format.ParseError):
-        return {}, 0.0
-    entries = zip(state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps, strict=False)
-    times = {int(match[1]): saved for path, saved in entries if (match := _NAME.fullmatch(os.path.basename(path)))}
-    return times, state.last_preserved_timestamp
+def _listed_steps(folder: str) -> list[int]:
+    """None if the listing is damaged."""
+    with contextlib.suppress(ValueError):
+        if state := tf.train.get_checkpoint_state(folder):
+            names = map(os.path.basename, state.all_model_checkpoint_paths)
+            return [int(match[1]) for match in map(_NAME.fullmatch, names) if match]
+    return []

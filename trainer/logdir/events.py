@@ -4,24 +4,22 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.plugins.image import metadata as image_metadata
-from tensorboard.plugins.scalar.summary_v2 import scalar_pb
-from tensorboard.plugins.text.summary_v2 import text_pb
-from tensorboard.util.tensor_util import make_tensor_proto
+from tensorboard.plugins.hparams.summary_v2 import hparams
 
 from ...base.files import storage
+from ...base.tf_internals import import_event
 from ...settings.options import FORGOTTEN, options_of, without_paths
 from ...settings.train import TrainSettings
 from ..validation import PREFIX
 
 FOLDER = "train_logs"
-_NAME = re.compile(r"events\.out\.tfevents\.(\d+)\.evenstep")
+_NAME = re.compile(r"events\.out\.tfevents\.(\d+)\.(.*\.)?evenstep")
 # Short files bound the cost of truncating, and of appending on a bucket, which uploads the file again.
 _FILE_BYTES = 16 * 2**20
 
@@ -29,29 +27,26 @@ _FILE_BYTES = 16 * 2**20
 class EventLog:
     def __init__(self, logdir: str) -> None:
         self._folder = os.path.join(logdir, FOLDER)
-        self._writer: tf.io.TFRecordWriter | None = None
-        self._bytes = 0
-        self._last_stamp = 0
+        self._writer: tf.summary.SummaryWriter | None = None
+        self._path, self._is_lent = "", False
 
     def start_after(self, step: int, keep_validation: bool) -> None:
         """Removes what follows `step` and, unless `keep_validation`, the scores of that step too."""
         storage.make_folder(self._folder)
         storage.discard_temporaries(self._folder)
-        names = self._file_names()
-        self._last_stamp = max((_stamp(name) for name in names), default=0)
-        for name in reversed(names):
+        for name in reversed(self._file_names()):
             if _truncate(os.path.join(self._folder, name), step, keep_validation):
                 break
-        # This tells a TensorBoard that is watching to forget the same steps.
-        self._write(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
+        with self._writing(step):  # This tells a TensorBoard that is watching to forget the same steps.
+            start = Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
+            import_event(start.SerializeToString())
 
     def add(self, step: int, scalars: dict[str, float], pictures: dict[str, np.ndarray]) -> None:
-        event = Event(step=step)
-        for tag, value in scalars.items():
-            event.summary.MergeFromString(scalar_pb(tag, value).SerializeToString())
-        for tag, batch in pictures.items():
-            _add_pictures(event, tag, batch)
-        self._write(event)
+        with self._writing(step):
+            for tag, value in scalars.items():
+                tf.summary.scalar(tag, value)
+            for tag, batch in pictures.items():
+                tf.summary.image(tag, np.round(batch.clip(0, 1) * 255).astype(np.uint8), max_outputs=len(batch))
 
     def add_settings(self, step: int, settings: TrainSettings) -> None:
         """As text, and at step 0 for the HParams tab too, which can show only one set of values for a run."""
@@ -60,11 +55,15 @@ class EventLog:
         values = {name: _plain(shown[name]) for name in sorted(kept)}
         # Indented, so that Markdown shows it as it is.
         text = "\n".join(f"    {line}" for name, value in values.items() for line in f"--{name}={value}".splitlines())
-        event = Event(step=step)
-        event.summary.MergeFromString(text_pb("settings", text).SerializeToString())
-        if step == 0:
-            event.summary.MergeFromString(hparams_pb(values, trial_id="").SerializeToString())  # Named as its folder.
-        self._write(event)
+        with self._writing(step):
+            tf.summary.text("settings", text)
+            if step == 0:
+                hparams(values, trial_id="")  # Named as its folder.
+
+    def lend_writer(self) -> tf.summary.SummaryWriter:
+        """For a graph, which keeps it. So its file is the last of this launch."""
+        self._is_lent = True
+        return self._open()
 
     def close(self) -> None:
         writer, self._writer = self._writer, None
@@ -72,19 +71,26 @@ class EventLog:
             with contextlib.suppress(*storage.FILE_ERRORS):  # Each event was flushed, or has raised already.
                 writer.close()
 
-    def _write(self, event: Event) -> None:
-        if self._bytes > _FILE_BYTES:
+    @contextlib.contextmanager
+    def _writing(self, step: int) -> Iterator[None]:
+        """The writer flushes at the end of the block."""
+        if self._writer and not self._is_lent and tf.io.gfile.stat(self._path).length > _FILE_BYTES:
             self.close()
-        if self._writer is None:
-            # TensorBoard reads files in the order of their names, whatever the clock did meanwhile.
-            self._last_stamp = max(int(time.time()), self._last_stamp + 1)
-            name = f"events.out.tfevents.{self._last_stamp}.evenstep"
-            self._writer, self._bytes = tf.io.TFRecordWriter(os.path.join(self._folder, name)), 0
-            self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
-        event.wall_time = time.time()
-        self._writer.write(event.SerializeToString())
-        self._writer.flush()
-        self._bytes += event.ByteSize()
+        with tf.device("CPU:0"), self._open().as_default(step), tf.summary.record_if(True):
+            yield
+
+    def _open(self) -> tf.summary.SummaryWriter:
+        while self._writer is None:
+            before = self._file_names()
+            self._writer = tf.summary.create_file_writer(self._folder, max_queue=10**6, filename_suffix=".evenstep")
+            [name] = set(self._file_names()).difference(before)
+            self._path = os.path.join(self._folder, name)
+            # TensorBoard reads files in the order of their names, which within one second is by chance.
+            if any(_stamp(each) == _stamp(name) and each > name for each in before):
+                self.close()
+                storage.remove(self._path)
+                time.sleep(1)
+        return self._writer
 
     def _file_names(self) -> list[str]:
         return sorted(filter(_NAME.fullmatch, storage.list_names(self._folder)), key=_stamp)
@@ -99,14 +105,6 @@ def _plain(value: object) -> float | str:
         return value
     text = ",".join(value) if isinstance(value, tuple) else "" if value is None else str(value)
     return text.encode(errors="backslashreplace").decode()  # A path need not be UTF-8.
-
-
-def _add_pictures(event: Event, tag: str, batch: np.ndarray) -> None:
-    _, height, width, _ = batch.shape
-    encoded = [tf.io.encode_png(np.round(image.clip(0, 1) * 255).astype(np.uint8)).numpy() for image in batch]
-    value = event.summary.value.add(tag=tag)
-    value.metadata.MergeFromString(image_metadata.create_summary_metadata(None, None).SerializeToString())
-    value.tensor.MergeFromString(make_tensor_proto([b"%d" % width, b"%d" % height, *encoded]).SerializeToString())
 
 
 def _truncate(path: str, step: int, keep_validation: bool) -> bool:

@@ -68,14 +68,14 @@ class History:
 
     def __init__(self, logdir: str) -> None:
         self._logdir = logdir
-        self._events = EventLog(logdir)
+        self.events = EventLog(logdir)
         self._metrics = MetricsFile(logdir)
 
     def start_after(self, step: int) -> None:
         """Removes all trace of the stop too, so that a finished log does not show where the run was interrupted."""
         with self._writing():
             row = self._metrics.row_at(step) if step else None  # A run that never saved starts anew.
-            self._events.start_after(step or -1, keep_validation=row is not None and is_validated(row))
+            self.events.start_after(step or -1, keep_validation=row is not None and is_validated(row))
             if row is None:
                 self._metrics.cut_after(step - 1)
             else:
@@ -84,13 +84,13 @@ class History:
 
     def add_settings(self, step: int, settings: TrainSettings) -> None:
         with self._writing():
-            self._events.add_settings(step, settings)
+            self.events.add_settings(step, settings)
 
     def add(self, step: int, replicas: int, report: Report, scores: dict[str, float], digest: str = "") -> None:
         with self._writing():
-            self._events.add(step, report.scalars, report.pictures)
+            self.events.add(step, report.scalars, report.pictures)
             if scores:
-                self._events.add(step, scores, {})
+                self.events.add(step, scores, {})
             row: Row = {"step": step, "replicas": replicas} | dict(sorted(report.scalars.items())) | scores
             self._metrics.append(row | ({DIGEST: digest} if digest else {}))
 
@@ -103,12 +103,12 @@ class History:
     def add_scores(self, step: int, replicas: int, scores: dict[str, float], digest: str = "") -> None:
         """Those of step 0, or of the newest step if its validation was interrupted."""
         with self._writing():
-            self._events.add(step, scores, {})
+            self.events.add(step, scores, {})
             row = self._metrics.row_at(step) or {"step": step, "replicas": replicas}
             self._metrics.replace_last(row | scores | ({DIGEST: digest} if digest else {}))
 
     def close(self) -> None:
-        self._events.close()
+        self.events.close()
 
     def _writing(self) -> contextlib.AbstractContextManager[None]:
         remedy = "The checkpoints are intact: mend the cause, such as a full disk, and run the command again."

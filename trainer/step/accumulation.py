@@ -17,6 +17,7 @@ from .deterministic_gradients import deterministic_gradients
 from .low_rank import FACTORS, among_zeros, factors_of, large_class_matrices
 from .state import TrainState
 from .sums import FloatSummation, IntegerSummation, Summation, Sums, Totals
+from .task_summaries import TaskSummaries
 
 PICTURES = 3
 
@@ -33,7 +34,15 @@ def sums_integers(cluster: Cluster, settings: TrainSettings) -> bool:
 
 
 class Accumulator:
-    def __init__(self, cluster: Cluster, state: TrainState, feed: DevicePreprocessor, settings: TrainSettings) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        state: TrainState,
+        feed: DevicePreprocessor,
+        settings: TrainSettings,
+        summaries: TaskSummaries | None = None,
+    ) -> None:
+        self._summaries = summaries
         compiles, is_exact = (
             cluster.compiles(settings),
             sums_integers(cluster, settings),
@@ -65,6 +74,7 @@ class Accumulator:
 
     def __call__(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
         """The totals of the whole global batch, and the task's values for this replica's examples."""
+        batch = self._summaries.marked(batch, reported) if self._summaries else batch
         result = self._own_part(batch, loss_scale, reported)
         factors = [among_zeros(result.values.pop(tag)) for tag in self._factor_tags]
         return result._replace(totals=sum_over_replicas([*factors, *result.totals]))
@@ -137,7 +147,8 @@ class Accumulator:
         # Watching only what trains spares a frozen backbone its backward pass.
         with tf.GradientTape(watch_accessed_variables=False) as tape, tuning_for_cpu(self._tunes_for_cpu):
             tape.watch(weights := list(self._weights.values()))
-            with recording_products([matrix.variable for matrix in self.class_matrices], tape) as products:
+            summarising = self._summaries.recording(batch) if self._summaries else contextlib.nullcontext()
+            with recording_products([matrix.variable for matrix in self.class_matrices], tape) as products, summarising:
                 values = self._state.objective.training_values(images, targets, batch["seeds"][0], reported)
             values = _one_per_example(values, images.shape[0])
             losses = tf.where(batch["mask"], values[TOTAL_LOSS], 0.0) if "mask" in batch else values[TOTAL_LOSS]

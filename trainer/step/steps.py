@@ -12,6 +12,7 @@ from ..protocols import Batch, DevicePreprocessor, take_bad_records
 from .accumulation import Accumulator, zeros_shaped_like
 from .state import TrainState
 from .sums import Totals
+from .task_summaries import TaskSummaries
 from .update import Update
 
 
@@ -31,10 +32,19 @@ class CallOutputs(NamedTuple):
 class Steps:
     """Every step runs the same graph, however steps are grouped and whether or not they are reported."""
 
-    def __init__(self, cluster: Cluster, state: TrainState, feed: DevicePreprocessor, settings: TrainSettings) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        state: TrainState,
+        feed: DevicePreprocessor,
+        settings: TrainSettings,
+        writer: tf.summary.SummaryWriter | None = None,
+    ) -> None:
         self._cluster = cluster
         self._eager = settings.debug
-        self._accumulate = Accumulator(cluster, state, feed, settings)
+        is_compiled = cluster.compiles(settings) or cluster.device_type == "TPU"
+        summaries = TaskSummaries(writer, state.optimizer.iterations, is_compiled) if writer else None
+        self._accumulate = Accumulator(cluster, state, feed, settings, summaries)
         self._update = Update(state, settings, self._accumulate.class_matrices)
         self._finish = self._update_from
         if cluster.compiles(settings):

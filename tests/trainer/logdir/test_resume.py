@@ -294,7 +294,9 @@ def test_winding_back_reads_only_the_newest_event_files(tmp_path, monkeypatch):
     read, original = [], events._read
     monkeypatch.setattr(events, "_read", lambda path: read.append(path) or original(path))
     events.EventLog(str(tmp_path)).start_after(196, keep_validation=False)
-    assert len(read) <= 4 and event_steps(tmp_path) == {"loss": list(range(1, 197))}
+    assert len(read) <= 6 < len(list(tmp_path.glob("train_logs/*"))) and event_steps(tmp_path) == {
+        "loss": list(range(1, 197))
+    }
 
 
 @pytest.mark.slow

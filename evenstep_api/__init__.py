@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 
 def _find_package() -> None:
-    """Makes the code beside this file importable as `evenstep`, whatever a checkout's folder is called."""
-    here = os.path.dirname(os.path.abspath(__file__))
+    """Makes the code beside this package importable as `evenstep`, whatever a checkout's folder is called."""
+    here = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     spec = importlib.machinery.ModuleSpec("evenstep", None, is_package=True)
     is_checkout = os.path.isfile(os.path.join(here, "api", "functions.py"))
     spec.submodule_search_locations = [here if is_checkout else os.path.join(here, "evenstep")]
@@ -22,12 +22,16 @@ def _find_package() -> None:
 
 _find_package()
 
-from evenstep.api.functions import Index, Model, build, evaluate, index, load, open_index, train  # noqa: E402
+from evenstep.api.functions import Index, Model, load, open_index  # noqa: E402
 from evenstep.base.errors import Diverged, UserError  # noqa: E402
 from evenstep.settings.train import TrainSettings  # noqa: E402
 
 if TYPE_CHECKING:
     from evenstep.api.for_plugins import *  # noqa: F403
+
+    from .commands import build, evaluate, index, train
+else:
+    from evenstep.api.functions import build, evaluate, index, train
 
 _FOR_PLUGINS = [
     *("LOCAL_FEATURES", "Backbone", "Chance", "Classifier", "Descriptors", "Op", "Targets", "Task"),
