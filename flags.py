@@ -27,6 +27,7 @@ from .settings.retrieval import EmbedSettings, IndexSettings, MatchSettings, Sco
 from .settings.train import RunFlags, TrainFlags
 
 LOGGING_FLAGS = absl_flags.FLAGS.get_flags_for_module(absl_logging)
+_GATHERED = ("images", "remove", "unknown")  # Lists of photos, which may be repeated too.
 _ALL = list(options_of(TrainFlags).values())
 _OVERRIDES = [
     dataclasses.replace(each, group="With --init_from, in place of what the weights suggest", default=None)
@@ -182,7 +183,8 @@ def _read_arguments(command: str, arguments: Iterable[tuple[str, str]]) -> dict[
     values = {}
     for name in (name for name in options if parsed[name].present):
         try:
-            values[name] = _convert(options[name], parsed[name].value)
+            value = parsed[name].value
+            values[name] = _convert(options[name], ",".join(value) if name in _GATHERED else value)
         except UsageError as error:
             raise UsageError(f"{_place_of(name, arguments)}{error}") from None
     return values
@@ -190,7 +192,9 @@ def _read_arguments(command: str, arguments: Iterable[tuple[str, str]]) -> dict[
 
 def _define(each: Option, parsed: absl_flags.FlagValues) -> None:
     """Numbers are defined as text too, since Python's keywords go through the same conversion."""
-    define_text = absl_flags.DEFINE_multi_string if each.is_repeatable else absl_flags.DEFINE_string
+    define_text = (
+        absl_flags.DEFINE_multi_string if each.is_repeatable or each.name in _GATHERED else absl_flags.DEFINE_string
+    )
     define = absl_flags.DEFINE_boolean if each.is_boolean else define_text
     define(each.name, None, each.help, flag_values=parsed, module_name=__name__)
 

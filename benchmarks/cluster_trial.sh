@@ -1,10 +1,10 @@
 #!/bin/bash
-# Runs the commands of docs/clusters.md on one machine: `slurm` under a one-node Slurm of its own, `network` in two
+# Runs the commands of docs/hardware.md on one machine: `slurm` under a one-node Slurm of its own, `network` in two
 # network namespaces. Needs root, Debian's slurm-wlm and iproute2, and `evenstep` on the PATH. Nothing listens outside
 # the namespaces that it makes, and it removes them.
 #   benchmarks/cluster_trial.sh slurm|network EMPTY_FOLDER
 set -eu
-DOCS=$(realpath "$(dirname "$0")/../docs/clusters.md")
+DOCS=$(realpath "$(dirname "$0")/../docs/hardware.md")
 TRIAL=${1:?Give slurm or network, and an empty folder}
 mkdir -p "${2:?Give an empty folder}" && cd "$2"
 FLAGS="--dataset=builtin:digits --task=classify --backbone=mlp --image_size=8 --batch_size=16 --micro_batch_size=8"

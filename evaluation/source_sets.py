@@ -43,7 +43,7 @@ class ScoredSource:
         searched = splits.split_for(splits.SEARCHED, self._photos, self._settings.source, split) if searches else split
         if len(splits.splits_of(self._photos)) > 1:
             notice(f"scoring the source's {split} split{f', which searches in its {searched} split' * searches}.")
-        usable = without_learnt_groups(self._photos) if self._settings.group_column and not searches else self._photos
+        usable = self._photos if searches or self._settings.as_in_0_3 else without_learnt_groups(self._photos)
         photos = self._identified([each for each in usable if (each.split or splits.TRAIN) in (split, searched)])
         own = splits.photos_of(split, photos)
         learnt = {each.identities for each in own if self._model.learnt.has(each.identities)}

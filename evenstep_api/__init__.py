@@ -1,4 +1,4 @@
-"""evenstep from Python. This is its only public module; docs/python.md and docs/plugins.md have examples.
+"""evenstep from Python. This is its only public module; docs/python.md has examples.
 
 Keywords are the flags of the command line. TensorFlow loads with the first call that needs it.
 """

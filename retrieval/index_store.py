@@ -158,8 +158,9 @@ class Descriptors:
         for name, checksum in [*listed.items()][len(self._parts) :]:
             self._take(read_part(self._listing(name), self._width, checksum))
         if manifest.parts is None:  # What such an index has dropped although the file is there, a user has removed.
-            dropped = (path for part in self._parts for path in part.removed if path not in self._rows)
-            manifest = dataclasses.replace(manifest, removed={x: ["", ""] for x in dropped if os.path.isfile(x)})
+            dropped = {x for part in self._parts for x in part.removed if x not in self._rows and os.path.isfile(x)}
+            removed = {x: [self.entry_at(row).digest, ""] for row, x in enumerate(self._paths) if x in dropped}
+            manifest = dataclasses.replace(manifest, removed=removed)
         self.manifest = manifest
 
     def _on_disk(self) -> list[str]:

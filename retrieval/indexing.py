@@ -3,12 +3,13 @@
 import collections
 import dataclasses
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 
 from ..base.console import counted, notice
 from ..base.errors import UsageError, UserError, listing
 from ..base.files import checkpoint_files, storage
-from ..base.files.paths import absolute, last_name
+from ..base.files.paths import absolute, last_name, matching
 from ..datasets.photos.finding import find_photos
 from ..datasets.photos.photo import Photo
 from ..inference.describer import Describer
@@ -21,7 +22,7 @@ from ..settings.retrieval import DescriptorFlags, IndexSettings
 from ..trainer.logdir.config import read_config
 from .index_store import Descriptors
 from .manifest import FILE, MODEL_FOLDER, Manifest, read_manifest, require_manifest, write_manifest
-from .mirroring import Listed, list_source, mirror
+from .mirroring import Listed, list_source, mirror, typed_flags
 from .staleness import staleness
 from .updating import Changes, Update, writing_to
 
@@ -140,8 +141,26 @@ def _photos(settings: IndexSettings, known: Mapping[str, dict[str, str]]) -> tup
     given = {name: value for name in ("source", *READING_OPTIONS) if (value := getattr(settings, name))}
     given |= {name: absolute(given[name]) for name in ("source", "image_directory") if name in given}
     paths = [settings.source] if settings.source else [each for each in settings.images if not os.path.isfile(each)]
-    named = {x: list_source(x, known.get(x, {}) | given, settings.exclude) for x in map(absolute, paths)}
-    return named, find_photos(files)
+    known = {path: flags for path, flags in known.items() if path not in map(absolute, settings.remove)}
+    return {path: _listed(path, given, known, settings.exclude) for path in map(absolute, paths)}, find_photos(files)
+
+
+def _listed(path: str, given: dict[str, str], known: Mapping[str, dict[str, str]], exclude: str) -> Listed:
+    for old in (old for old in known if given and path not in known and not matching(old, recursive=True)):
+        if lacking := typed_flags({name: value for name, value in known[old].items() if name not in given}):
+            raise UserError(
+                f"{old} is missing. Mount it, or drop it with --remove. If it has moved to {path}, add the flags that "
+                f"it was read with:{listing([' '.join(lacking)])}"
+            )
+    try:
+        return list_source(path, known.get(path, {}) | given, exclude)
+    except UserError as error:
+        if not (remembered := typed_flags(known.get(path, {}))):
+            raise
+        raise UserError(
+            f"{error}\nThe index remembers {' '.join(remembered)} for this source. To forget that, add:"
+            + listing([f"--remove={shlex.quote(path)}"])
+        ) from None
 
 
 def note_stale(stored: Descriptors, was_pruned: bool = False) -> int:

@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import os
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from ..base.console import counted, notice
 from ..base.errors import UserError, listing
@@ -17,6 +19,9 @@ from .photos import source_photos
 from .staleness import CHANGED, MISSING, doubtful_folders, staleness
 from .updating import Update, path_in_index
 
+_SPLIT = "split"
+_SHARD = re.compile(r".*\.(parquet|tar|tgz|gz|xz|bz2|tfrec\w*|records?)(?=/)|.*-of-\d+(?=/)")
+
 
 @dataclasses.dataclass(frozen=True)
 class Listed:
@@ -28,10 +33,18 @@ class Listed:
 
 
 def list_source(path: str, flags: dict[str, str], exclude: str = "") -> Listed:
+    """Among the `flags` of a source that was read before is the split that it gave."""
     if not flags:
         return Listed(flags, find_photos([path]), None)
-    photos, excluded = source_photos(dataclasses.replace(SourceFlags(exclude=exclude), **flags), SEARCHED)  # type: ignore[arg-type]
-    return Listed(flags, photos, excluded if exclude else None)
+    reading: dict[str, Any] = {name: value for name, value in flags.items() if name != _SPLIT}
+    photos, excluded = source_photos(SourceFlags(exclude=exclude, **reading), SEARCHED)
+    if flags.get(_SPLIT) in SEARCHED and photos[0].split not in ("", *SEARCHED):
+        raise UserError(f"{path} has lost its {flags[_SPLIT]} split.")
+    return Listed(flags | {_SPLIT: photos[0].split}, photos, excluded if exclude else None)
+
+
+def typed_flags(flags: Mapping[str, str]) -> list[str]:
+    return [f"--{name}={shlex.quote(value)}" for name, value in flags.items() if name not in ("source", _SPLIT)]
 
 
 def mirror(update: Update, named: Mapping[str, Listed], prune: bool) -> None:
@@ -53,7 +66,12 @@ def mirror(update: Update, named: Mapping[str, Listed], prune: bool) -> None:
     photos = _by_path(listings | dict(named))
     edited = (x.path for x in (update.stored if prune else ()) if not x.source and staleness(x) in ("", CHANGED))
     loose = {x: (Photo.of(x), "") for x in edited if update.stored[x].size != NO_FILE}
-    update.put(loose | _without_removed(photos, update), photos.keys() | loose.keys())
+    find, out, paths = update.stored.finder(), _removed_among(photos, update), photos.keys() | loose.keys()
+    update.put(loose | {path: each for path, each in photos.items() if path not in out}, paths)
+    if freed := [path for path in out if _has_another_photo(update, path, photos[path][0], find)]:
+        update.put({path: photos[path] for path in freed}, paths)
+    if count := len(_removed_among(photos, update)):
+        notice(f"left out {counted(count, 'photo')} that --remove or --exclude has named.")
     _drop_gone(update, photos, failures, prune)
 
 
@@ -62,15 +80,24 @@ def _by_path(listings: Mapping[str, Listed]) -> dict[str, tuple[Photo, str]]:
     return {path_in_index(photo): (photo, source) for source, listed in ranked for photo in listed.photos}
 
 
-def _without_removed(photos: dict[str, tuple[Photo, str]], update: Update) -> dict[str, tuple[Photo, str]]:
+def _removed_among(paths: Iterable[str], update: Update) -> set[str]:
     @functools.lru_cache(2**12)
     def is_removed(path: str) -> bool:
         return path in update.removed or ((folder := os.path.dirname(path)) != path and is_removed(folder))
 
-    kept = {path: each for path, each in photos.items() if path in update.stored.paths or not is_removed(path)}
-    if count := len(photos) - len(kept):
-        notice(f"left out {counted(count, 'photo')} that --remove or --exclude has named.")
-    return kept
+    return {path for path in paths if path not in update.stored.paths and is_removed(path)}
+
+
+def _has_another_photo(update: Update, path: str, photo: Photo, find: Callable[[str], list[int]]) -> bool:
+    """Whether one that the index had has taken a removed photo's name, or that has moved on. An edit is neither.
+
+    The removal then holds by content alone.
+    """
+    if not (digest := update.removed.get(path, [""])[0]) or (now := update.digest_of(photo)) == digest:
+        return False
+    if is_other := bool(find(now)) or sum(why[0] == digest for why in update.removed.values()) > 1:
+        update.removed[digest] = update.removed.pop(path)
+    return is_other
 
 
 def _drop_gone(update: Update, listed: Mapping[str, object], failures: Mapping[str, UserError], prune: bool) -> None:
@@ -84,6 +111,10 @@ def _drop_gone(update: Update, listed: Mapping[str, object], failures: Mapping[s
     ]
     present = [path for path in states.keys() | listed.keys() if states.get(path) != MISSING and os.path.isfile(path)]
     doubtful = doubtful_folders((path for path in gone if states.get(path) == MISSING), present)
+    shards = {match[0] for path in listed if path not in states and (match := _SHARD.match(path))}
+    for path in (path for path in gone if path not in states):
+        if (match := _SHARD.match(path)) and match[0] not in shards:
+            doubtful.setdefault(match[0], []).append(path)
     kept = {path for paths in doubtful.values() for path in paths}
     unseen = {each.source for each in entries} & failures.keys()
     for moved in failures.keys() - unseen:  # All its photos were found elsewhere.

@@ -71,4 +71,4 @@ def _is_several(value: Any) -> bool:
 def _named(image: Photo, source: str) -> Photo:
     """An image within an archive or a table is named as if the source were a folder."""
     path = image.origin if isinstance(image.origin, str) else f"{os.path.abspath(source)}/{image.name}"
-    return Photo(path, image.class_name or None, image.origin)
+    return Photo(path, image.class_name or None, image.origin, split=image.split)

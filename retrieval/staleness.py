@@ -49,14 +49,14 @@ def doubtful_folders(missing: Iterable[str], present: Iterable[str]) -> dict[str
         (above, device)
         for folder in set(map(os.path.dirname, present))
         for device in [_device(folder)]
-        for above in _upwards(folder)
+        for above in upwards(folder)
         if above == folder or above != os.sep  # A container has its volumes right below the root, or lacks them.
     }
 
     @functools.cache
     def doubted(folder: str) -> str:
         gone = ""
-        for above in _upwards(folder):
+        for above in upwards(folder):
             if os.path.lexists(above):  # A link to a disk that is gone has no device.
                 if (above, _device(above)) in inhabited:
                     return ""
@@ -81,7 +81,7 @@ def _device(folder: str) -> int | None:
     return os.stat(folder).st_dev if os.path.exists(folder) else None
 
 
-def _upwards(folder: str) -> Iterator[str]:
+def upwards(folder: str) -> Iterator[str]:
     yield folder
     if (parent := os.path.dirname(folder)) != folder:
-        yield from _upwards(parent)
+        yield from upwards(parent)

@@ -5,6 +5,7 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -18,10 +19,11 @@ from ..base.signals import deferring_stop
 from ..datasets.images.origins import Origin, StoredImage
 from ..datasets.images.reading import UnreadableImage, read_image_bytes, read_picture
 from ..datasets.photos.photo import Photo
+from ..datasets.sources.class_folders import image_files_below
 from ..inference.describer import Describer
 from .index_parts import NO_FILE, Entry
 from .index_store import Descriptors
-from .staleness import CHANGED, MISSING, digest_of, staleness, stamped
+from .staleness import CHANGED, MISSING, digest_of, staleness, stamped, upwards
 
 _SECONDS_PER_PART = 60  # A killed process loses at most this much work.
 _MOST_ROWS_PER_PART = 20_000
@@ -58,22 +60,27 @@ class Update:
         self._vectors: list[np.ndarray] = []
         self._dropped: list[str] = []
         self._followed: set[int] = set()  # The rows of photos that were found in a new place.
+        self._just_excluded: set[str] = set()  # Their copies may be wanted, and not yet indexed.
         self._saved_at = time.monotonic()
 
     def add(self, photos: Iterable[Photo]) -> None:
         """Photos that are named one by one. They come in even if they were removed before."""
         by_path = {path_in_index(photo): photo for photo in photos}
-        self.removed = {path: why for path, why in self.removed.items() if path not in by_path}
+        folders = {
+            above for folder in set(map(os.path.dirname, by_path)) for above in upwards(folder)
+        } & self.removed.keys()
+        back = {x for x in folders if by_path.keys() >= set(map(str, image_files_below(Path(x))))} | by_path.keys()
+        self.removed = {path: why for path, why in self.removed.items() if path not in back}
         self.put(
             {path: (photo, old.source if (old := self.stored.get(path)) else "") for path, photo in by_path.items()}
         )
 
-    def put(self, photos: Mapping[str, tuple[Photo, str]], listed: Container[str] | None = None) -> None:
+    def put(self, photos: Mapping[str, tuple[Photo, str]], listed: Container[str] = ()) -> None:
         """Takes each photo and its source by its path. `listed` are all paths that the sources have now."""
         entries = ((_entry_of(path, photo, source), photo) for path, (photo, source) in photos.items())
         due = [(entry, photo) for entry, photo in entries if not self._has(entry)]
         self._describer.settle_white_level([photo for _, photo in due])
-        left = {why[0]: why for path, why in self.removed.items() if listed is not None and path not in listed}
+        removals = {why[0]: path for path, why in self.removed.items() if listed and path not in self._just_excluded}
         waiting: list[Entry] = []
 
         def unknown(advance: Callable[[], object]) -> Iterator[Photo]:
@@ -81,7 +88,7 @@ class Update:
             for entry, content in in_threads(lambda each: self._read(each[0], each[1].origin), due):
                 if isinstance(content, UnreadableImage):
                     self.unreadable[entry.path] = str(content)
-                elif not self._settle(entry, find(entry.digest), left.get(entry.digest), listed):
+                elif not self._settle(entry, find(entry.digest), removals.get(entry.digest, ""), listed):
                     waiting.append(entry)
                     yield Photo.of(content)
                     continue
@@ -112,7 +119,8 @@ class Update:
         for place, path in zip(places, absolute, strict=True):
             paths += found[place]
             entries = (self.stored[each] for each in found[place])
-            if there := [x for x in entries if x.source not in forgotten and staleness(x) != MISSING]:
+            is_covered = any(is_within(path, source) for source in self.sources.keys() - forgotten)
+            if there := [x for x in entries if (is_covered or x.source not in forgotten) and staleness(x) != MISSING]:
                 self.removed |= {each.path: [each.digest, ""] for each in there if os.path.isabs(each.path)}
                 self.removed |= {path: ["", ""]} if os.path.isdir(path) else {}
         self.sources = {source: flags for source, flags in self.sources.items() if source not in forgotten}
@@ -120,10 +128,14 @@ class Update:
 
     def exclude(self, photos: Sequence[Photo], source: str) -> None:
         """They take the place of those that an earlier --exclude of this source has named."""
-        entries = in_threads(lambda each: self._read(Entry(each.name, 0, 0), each.origin)[0], photos)
+        digests = zip(photos, in_threads(self.digest_of, photos), strict=True)
+        self._just_excluded.update(each.name for each in photos)
         self.removed = {path: why for path, why in self.removed.items() if why[1] != source}
-        self.removed = {each.path: [each.digest, source] for each in entries} | self.removed
+        self.removed = {each.name: [digest, source] for each, digest in digests} | self.removed
         self.drop(each.name for each in photos)
+
+    def digest_of(self, photo: Photo) -> str:
+        return self._read(Entry("", 0, 0), photo.origin)[0].digest
 
     def drop(self, paths: Iterable[str]) -> None:
         self._dropped += (known := [path for path in dict.fromkeys(paths) if path in self.stored.paths])
@@ -156,8 +168,8 @@ class Update:
         except UnreadableImage as error:
             return entry, error
 
-    def _settle(self, entry: Entry, alike: list[int], removal: list[str] | None, listed: Container[str] | None) -> bool:
-        """False if the photo must be described. `alike` are the rows with its content."""
+    def _settle(self, entry: Entry, alike: list[int], removal: str, listed: Container[str]) -> bool:
+        """False if the photo must be described. `alike` are the rows with its content, and `removal` a path."""
         old = self.stored.get(entry.path)
         if old and (old.digest == entry.digest or (not old.digest and old[:3] == entry[:3])):
             self.changes.relabelled += entry.label not in (None, old.label)
@@ -166,8 +178,8 @@ class Update:
         elif former := self._former(alike, listed):
             self.changes.moved += 1
             self._store(entry._replace(label=entry.label or former.label), self.stored.vectors_at(alike[:1])[0])
-        elif removal:  # A removed photo under a new name.
-            self.removed[entry.path] = removal
+        elif removal and not (alike and removal in listed):  # A removed photo under a new name.
+            self.removed[entry.path] = self.removed[removal]
             self._dropped += [entry.path] * bool(old)
         elif alike:
             self.changes.added += 1
@@ -176,11 +188,11 @@ class Update:
             return False
         return True
 
-    def _former(self, alike: list[int], listed: Container[str] | None) -> Entry | None:
+    def _former(self, alike: list[int], listed: Container[str]) -> Entry | None:
         """The entry that this photo had before it was moved. If that is still right, this is a copy."""
         for row in (row for row in alike if row not in self._followed):
             former = self.stored.entry_at(row)
-            is_unlisted = former.source and listed is not None and former.path not in listed
+            is_unlisted = former.source and listed and former.path not in listed
             if (state := MISSING if is_unlisted else staleness(former)) in (MISSING, CHANGED):
                 self._followed.add(row)
                 self._dropped += [former.path] * (state == MISSING)  # Otherwise another photo has taken its name.

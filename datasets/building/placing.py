@@ -23,7 +23,7 @@ def placed_in_splits(source: Source, settings: BuildSettings) -> tuple[list[Phot
         dataclasses.replace(each, split=settings.split) if each.split in renamed else each for each in source.images
     ]
     images += [dataclasses.replace(each, split=TEST) for each in source.test_images]
-    images = without_learnt_groups(images) if settings.group_column and not settings.as_in_0_3 else images
+    images = without_learnt_groups(images) if not settings.as_in_0_3 else images
     splits = {image.split for image in images}
     if not settings.validation_split_size:
         return images, 0.0

@@ -10,7 +10,7 @@ from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ..photos.groups import inseparable
 from ..photos.learnt import NOTHING, Learnt
-from ..photos.splits import QUERY, VALIDATION
+from ..photos.splits import VALIDATION
 from ..sources.naming import TOP_FOLDERS
 from .encoding import ValidImage
 
@@ -22,7 +22,6 @@ def split_and_shuffle(
 ) -> dict[str, Group]:
     """The images of each split, after `share` of the split `divided` has been held out for validation."""
     _note_copies([group for group in _grouped(images, lambda image: image.source.identities[0]) if len(group) > 1])
-    _note_divided_groups(images)
     splits = {group[0].source.split: group for group in _grouped(images, lambda image: image.source.split)}
     if share and divided in splits:
         splits[divided], splits[VALIDATION] = _hold_out(_shuffled(splits[divided], f"split/{seed}"), share, learnt)
@@ -139,15 +138,3 @@ def _note_copies(groups: Sequence[Group]) -> None:
         )
     if conflicts := [group for group in groups if len({frozenset(image.source.classes) for image in group}) > 1]:
         notice(f"the copies of {counted(len(conflicts), 'image')} are in different classes:{lines(conflicts)}")
-
-
-def _note_divided_groups(images: Sequence[ValidImage]) -> None:
-    groups = _grouped((image for image in images if image.source.group), lambda image: image.source.group)
-    is_for_search = any(
-        image.source.split == QUERY for image in images
-    )  # Its groups are cameras, which all splits have.
-    if not is_for_search and (divided := sorted(group[0].source.group for group in groups if _spans_splits(group))):
-        notice(
-            f"{counted(len(divided), 'group')} in several of the source's own splits have one name. If each is one "
-            f"patient or recording, join the splits with --split_column=none:{listing(divided, most=5)}"
-        )

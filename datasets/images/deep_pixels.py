@@ -13,11 +13,18 @@ from .headers import MAX_PIXELS, OVER_MAX_PIXELS
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_OF_16_BITS = 2**16 - 1
+_FEW_PIXELS, _PIXELS_FOR_A_HOT_ONE = 255, 20_000
 
 
 class Levels(NamedTuple):
     peak: float  # The largest stored value.
+    bright: float  # The largest but for a few hot pixels.
     is_float: bool = False
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Levels":
+        rank = -1 - (values.size > _FEW_PIXELS) * (3 + values.size // _PIXELS_FOR_A_HOT_ONE)
+        return cls(float(values.max()), float(np.partition(values, rank, axis=None)[rank]), values.dtype.kind == "f")
 
 
 def has_deep_colour(image: Image.Image) -> bool:
@@ -54,13 +61,16 @@ def to_eight_bits(values: np.ndarray, white_level: float) -> tuple[np.ndarray, L
     if values.dtype == np.uint8:
         return values, None
     values = np.nan_to_num(values)
-    peak = float(values.max())
-    if values.dtype.kind != "f" and not white_level:
+    peak, _, is_float = levels = Levels.of(values)
+    is_blank = peak > 2 * white_level and np.median(values) > 2 * white_level
+    if white_level and (is_blank or (is_float and 0 < peak < 2 < 255 <= white_level)):
+        raise ValueError(f"its values, up to {peak:g}, are on another scale than the white level {white_level:g}")
+    if not is_float and not white_level:
         high_bytes = np.minimum(values.clip(0).astype(np.uint64), _WHITE_OF_16_BITS) >> 8
-        return high_bytes.astype(np.uint8), Levels(peak)
+        return high_bytes.astype(np.uint8), levels
     white = white_level or (1 if peak <= 1 else 255)
     scaled = values.astype(np.float32).clip(0, white) * (255 / white)
-    return scaled.round().astype(np.uint8), Levels(peak, values.dtype.kind == "f")
+    return scaled.round().astype(np.uint8), levels
 
 
 def _tiff_values(content: bytes) -> tuple[np.ndarray, int, bool]:

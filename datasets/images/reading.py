@@ -138,8 +138,7 @@ def _decode(content: bytes, white_level: float) -> tuple[Image.Image, Image.Tran
         if not image.info.get(DEEP_COLOUR) and not is_misread(image):
             return image, turn_of(image), None
         if not white_level and not is_misread(image):
-            peak = int(np.asarray(image)[..., :3].max()) << 8 | 0xFF
-            return image, turn_of(image), Levels(float(peak))
+            return image, turn_of(image), Levels.of(np.asarray(image)[..., :3].astype(np.uint16) << 8 | 0xFF)
         if image.format == "PNG":
             deep, levels = read_deep(content, white_level)
             return deep, turn_of(image), levels

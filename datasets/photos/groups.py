@@ -38,8 +38,9 @@ def without_learnt_groups(photos: Sequence[Photo]) -> list[Photo]:
     kept = [each for each in photos if each.split == TRAIN or each.group not in learnt]
     if lost := splits_of(photos) - splits_of(kept):
         raise UserError(
-            f"Every image of the {min(lost)} split has a group that is in training too. Divide the source by whole "
-            "groups, add --split_column=none to have that done, or leave --group_column out."
+            f"Every image of the {min(lost)} split has a group that is in training too, such as {min(learnt)}. If that "
+            "is one patient or recording, add --split_column=none to divide them anew. If not, name a --group_column "
+            "that tells them apart or, for folders, add the --label_pattern that is offered above."
         )
     if count := len(photos) - len(kept):
         notice(f"left out {counted(count, 'held-out image')} whose group is in training too.")

@@ -20,6 +20,8 @@ _SPLITS = {
     **dict.fromkeys(("eval", "evaluation"), "eval"),  # For some that is the test set, and for others validation.
     **{name: name for name in (QUERY, GALLERY)},
 }
+# A suffix, and what tells the parts of one split apart: words such as part, single letters and hashes.
+_NUMBERING = re.compile(r"\.\w+(\.[gx]z)?$|(?<=[-_. ])((part|shard|chunk|of|[a-z])\d*|[a-f]*\d[\da-f]*)(?=[-_. ])")
 _HUB_SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}\b.*")
 
 
@@ -79,7 +81,7 @@ def _split_of_file(path: str, root: str) -> tuple[str, str]:
     """
     *folders, file = os.path.relpath(path, root).split(os.sep)
     hub = _HUB_SHARD.fullmatch(file)
-    stem = hub[1] if hub else "_".join(re.findall(r"[^\W\d_]+", re.sub(r"-of-|\.\w+(\.[gx]z)?$", "", file)))
+    stem = hub[1] if hub else "_".join(re.findall(r"[^\W\d_]+", _NUMBERING.sub("", file)))
     names = {split_within(name): name for name in (stem, *folders) if split_within(name)}
     if split := held_out_first(*names):
         return split, names[split] if split_called(names[split]) else re.sub(r"\W", "_", names[split])

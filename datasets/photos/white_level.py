@@ -18,7 +18,6 @@ from .photo import Photo
 _WHITE_OF_INTEGERS = (255, 1023, 4095, 16383, 65535)
 _WHITE_OF_FLOATS = (1, 255)
 _OVERSHOOT = 1.25  # As resampling and calibration leave it.
-_UNCLIPPED_IMAGES = 0.99  # One stray image must not blacken a thousand.
 _PNG_DEPTH_AT = 24
 
 
@@ -35,7 +34,7 @@ def white_level_of(photos: Sequence[Photo]) -> float:
     with progress_bar("Reading headers", len(photos), hidden=len(photos) < 2, unit=" images") as bar:
         for number, levels in enumerate(in_threads(_levels_of, origins) if origins[1:] else map(_levels_of, origins)):
             if levels:
-                deep.setdefault(levels.is_float, {})[photos[number].name or f"image {number}"] = levels.peak
+                deep.setdefault(levels.is_float, {})[photos[number].name or f"image {number}"] = levels.bright
             bar.update()
     whites = {is_float: _white_for([*peaks.values()], is_float) for is_float, peaks in deep.items()}
     if not whites or (whites.get(False) == _WHITE_OF_INTEGERS[-1] and whites.get(True) in _WHITE_OF_FLOATS):
@@ -51,7 +50,7 @@ def white_level_of(photos: Sequence[Photo]) -> float:
 
 
 def _white_for(peaks: list[float], is_float: bool) -> float:
-    peak = float(np.quantile(peaks, _UNCLIPPED_IMAGES, method="higher"))
+    peak = sorted(peaks)[-1 - (len(peaks) + 90) // 100]  # A stray image among ten or more must not blacken them.
     if is_float:
         return next((white for white in _WHITE_OF_FLOATS if white / 4 < peak <= white * _OVERSHOOT), max(peak, 0) or 1)
     return next((white for white in _WHITE_OF_INTEGERS if peak <= white), peak)

@@ -62,7 +62,8 @@ class Collector:
         if not (self._declared or settings.as_in_0_3):
             images = numbers.with_one_spelling(images)
             if choice:
-                images = numbers.without_unlabelled(images, is_typed=choice.labels[0].is_numbered)
+                is_typed = choice.labels[0].is_numbered
+                images = images if is_typed and settings.label_column else numbers.without_unlabelled(images, is_typed)
                 numbers.refuse_measurements(images, choice.labels[0], settings.source, bool(settings.label_column))
         if not images:
             raise UserError(f"{settings.source} has no image with a label. To label images, use `predict`.")

@@ -23,7 +23,9 @@ TRUTHS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
 }
-MARKS = TRUTHS | dict.fromkeys(("", "-1", "-1.0", "-1,0"), False)  # In a one-hot column: unmentioned, or uncertain.
+MARKS = TRUTHS | dict.fromkeys(
+    ("", "na", "nan", "n/a", "-1", "-1.0", "-1,0"), False
+)  # In a one-hot column: unmentioned, or uncertain.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +75,10 @@ def describe(file: Listing, choice: Choice) -> str:
     labels = f"column {choice.labels[0]}" if len(choice.labels) == 1 else f"the one-hot columns {_some(choice.labels)}"
     text = f"{file.images_from}, and labels from {labels}."
     if len(choice.labels) > 1 and any(
-        cell not in TRUTHS for each in choice.labels for cell in map(str, each.sample) if cell in MARKS
+        cell not in TRUTHS
+        for each in choice.labels
+        for cell in map(str.casefold, map(str, each.sample))
+        if cell in MARKS
     ):
         text += " Only 1 counts as present; a blank and -1 count as absent."
     text += f" Splits come from column {choice.split}." if choice.split else ""

@@ -55,12 +55,13 @@ def with_inner_folders(images: Sequence[Photo], root: str) -> list[Photo]:
     while len({tuple(each[1:2]) for each in folders}) == 1 and len(folders[0]) > 1:  # Such as cat/images/.
         folders = [[each[0], *each[2:]] for each in folders]
     inner = [each[1] if len(each) > 1 else "" for each in folders]
-    if not any(inner):
+    if all(re.fullmatch(r"((19|20)\d\d)?", each) for each in inner):  # A year is no patient.
         return list(images)
     if all(map(split_called, inner)):
         field, values, meaning = "split", [*map(split_called, inner)], "splits"
     elif all(
-        len(x[0]) == 1 and x[0].isalpha() and y[:1].lower() == x[0].lower() for x, y in zip(folders, inner, strict=True)
+        len(x[0]) == 1 and x[0].isalpha() and re.match(f"{x[0]}[a-z]{{2}}", y, re.IGNORECASE)
+        for x, y in zip(folders, inner, strict=True)
     ):
         field, values, meaning = "class_name", ["/".join(each[1:]) for each in folders], "the classes"
     else:
@@ -69,6 +70,8 @@ def with_inner_folders(images: Sequence[Photo], root: str) -> list[Photo]:
             inner,
             f"groups, which no split divides. If they are the classes, add {ALL_FOLDERS}",
         )
+        if not any(values := _telling(values, images)):
+            return list(images)
     example = next("/".join(each[:2]) for each in folders if len(each) > 1)
     notice(f"inner folders of {root}, such as {example}, are taken for {meaning}. To ignore them, add {TOP_FOLDERS}.")
     return [dataclasses.replace(each, **{field: value}) for each, value in zip(images, values, strict=True)]  # type: ignore[arg-type]
@@ -81,6 +84,8 @@ def without_masks(images: Sequence[Photo]) -> list[Photo]:
     def is_mask(photo: Photo) -> bool:
         stem = os.path.splitext(photo.name)[0]
         plain = match[1] if (match := _MASK.fullmatch(stem)) else stem
+        if photo.name.lower().endswith((".jpg", ".jpeg")) and "mask" not in photo.name.lower():  # As mustang_gt.jpg.
+            return False
         return bool({plain, _FOLDER_OF_MASKS.sub(r"\1images/", plain)} & stems - {stem})
 
     if masks := {each.name for each in images if is_mask(each)}:
@@ -91,10 +96,19 @@ def without_masks(images: Sequence[Photo]) -> list[Photo]:
 def with_subjects_grouped(images: list[Photo]) -> list[Photo]:
     """For a table whose paths have a folder such as patient00012."""
     found = [_SUBJECT.search(each.name) for each in images]
-    if any(each.group for each in images) or not (first := next(filter(None, found), None)):
+    groups = _telling([match[1] if match else "" for match in found], images)
+    if any(each.group for each in images) or not (first := next(filter(None, groups), "")):
         return images
-    notice(f"folders such as {first[1]} are taken for groups, which no split divides.")
-    return [dataclasses.replace(x, group=match[1]) if match else x for x, match in zip(images, found, strict=True)]
+    notice(f"folders such as {first} are taken for groups, which no split divides.")
+    return [dataclasses.replace(each, group=group) for each, group in zip(images, groups, strict=True)]
+
+
+def _telling(groups: list[str], images: Sequence[Photo]) -> list[str]:
+    """None if they only repeat the classes, as cat/cat/ does."""
+    pairs = {(group, each.classes) for group, each in zip(groups, images, strict=True)}
+    by_group, by_class = (collections.Counter(column) for column in zip(*pairs, strict=True))
+    are_classes = all(by_group[group] == by_class[classes] == 1 for group, classes in pairs if group)
+    return [""] * len(groups) if are_classes else groups
 
 
 def with_copies_grouped(images: list[Photo]) -> list[Photo]:

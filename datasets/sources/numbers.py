@@ -41,7 +41,10 @@ def without_unlabelled(images: list[Photo], is_typed: bool) -> list[Photo]:
         return images
     kept = [each for each in images if each.classes != ("-1",) or each.split in (GALLERY, QUERY)]
     if count := len(images) - len(kept):
-        notice(f"left out {counted(count, 'image')} with the label -1, which stands for none.")
+        notice(
+            f"left out {counted(count, 'image')} with the label -1, which stands for none."
+            + " If it is a class, name its column with --label_column." * is_typed
+        )
     return kept
 
 

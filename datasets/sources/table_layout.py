@@ -45,7 +45,7 @@ class _Guess:
         self._table, self._separator, self._rows, self._paths, self._flags = table, separator, rows, paths, flags
         rows = [row for row in rows if sum(map(bool, row.cells)) > 1]
         data = [row for row in rows if any(map(paths.is_path, row.cells))]
-        above = [row for row in rows if not data or row.line < data[0].line]
+        above = [row for row in rows if (not data or row.line < data[0].line) and plain_name("".join(row.cells))]
         # Take the last row that looks like a header, since a title above it may hold the same words.
         self._header = next((row for row in reversed(above) if self._is_header(row)), None)
         if not self._header and data and above and len(above[-1].cells) >= len(data[0].cells):

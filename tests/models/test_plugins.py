@@ -67,7 +67,9 @@ def test_ones_own_plugin_runs_is_named_and_can_be_left_out(here):
 @pytest.mark.slow
 def test_the_documented_plugin_trains_resumes_and_predicts(mlp, photos, tmp_path):
     plugin = tmp_path / "my.py"
-    plugin.write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1])
+    plugin.write_text(
+        re.search(r"```python\n(import tensorflow.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    )
     flags = mlp | {"task": "focal", "backbone": "two_convolutions", "backbone_options": "width=8"}
     flags["pp_train"] = "decode|resize({image_size})|darken(0.3)|{value_range}"
     assert "1,443 parameters" in quick_run(logdir=tmp_path / "whole", plugin=plugin, **flags).err

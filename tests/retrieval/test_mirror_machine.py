@@ -81,7 +81,8 @@ class Mirror(RuleBasedStateMachine):
 
     @rule(number=PICK)
     def remove(self, number):
-        if (name := self.picked(number, self.indexed)) and name in self.files:
+        name = self.picked(number, self.indexed)
+        if name and [each for each, text in self.files.items() if text == self.indexed[name]] == [name]:
             assert self.shop.update(remove=self.shop.photos / name)["removed"] == 1
             self.removed.add(name)
             del self.indexed[name]

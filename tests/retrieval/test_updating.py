@@ -121,8 +121,45 @@ def test_shards_keep_their_flags_and_are_stored_once_after_a_move(shop, tmp_path
     assert shop.update(source=shards, split_column="none") == {"added": 2}
     assert shop.update(source=shards, prune=True) == {}
     moved = shards.rename(tmp_path / "moved")
-    assert str(shards) in refusal(shop, source=moved) and len(shop.stored()) == 8
-    assert shop.update(source=moved, split_column="none") == {"moved": 1} and len(shop.stored()) == 8
+    assert shop.update(source=moved, **advised(refusal(shop, source=moved))) == {"moved": 2} and len(shop.stored()) == 8
+    (moved / "test-0.tar").unlink()
+    assert shop.update(**advised(refusal(shop))) == {"removed": 1} and shop.update() == {}
+
+
+def test_a_test_split_never_takes_the_place_of_a_lost_one(shop, tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / "s" / split).mkdir(parents=True)
+        (tmp_path / "s" / split / "0.tar").write_bytes(tar_bytes({"a.png": split.encode(), "a.cls": b"1"}))
+    shop.update(source=tmp_path / "s")
+    (tmp_path / "s/train/0.tar").unlink()
+    before = shop.stored()
+    assert "lost its train split" in refusal(shop) and shop.stored() == before
+
+
+def test_remembered_flags_are_named_and_can_be_forgotten(shop):
+    assert shop.update(source=shop.photos, label_pattern=r"(\d)") == {"relabelled": 6}
+    shop.write("cat/x", "x")
+    shop.update(source=shop.photos, **advised(refusal(shop, source=shop.photos)))
+    assert {label for label, _ in shop.stored().values()} == {"ant", "bee", "cat"}
+
+
+def test_a_removal_follows_the_photo_and_frees_its_name(shop):
+    shop.update(remove=[shop.photos / "ant/0", shop.photos / "bee/0", shop.photos / "cat/0"])
+    (shop.photos / "ant/1").replace(shop.photos / "ant/0")
+    (shop.photos / "bee/0").rename(shop.photos / "bee/9")
+    shop.write("bee/0", "new")
+    shop.write("cat/0", "retouched")
+    shop.write("ant/copy", "ant/0")
+    shop.update()
+    assert shop.update() == {} and sorted(shop.stored()) == ["ant/0", "ant/2", "bee/0", "bee/1"]
+
+
+def test_a_removed_source_stays_out_of_a_larger_one(shop):
+    shop.update(images=shop.photos / "cat")
+    assert shop.update(remove=shop.photos / "cat") == {"removed": 1} and shop.update() == {}
+    shop.update(images=shop.photos / "cat/0")
+    shop.write("cat/1", "new")
+    assert shop.update()["added"] == 1
 
 
 def test_single_files_belong_to_no_source_and_go_only_with_prune(shop):

@@ -161,3 +161,7 @@ def test_verbosity_shows_a_traceback_only_if_asked():
             2,
             is_shown,
         ) and "needs --protocol" in result.stderr
+
+
+def test_photos_may_be_named_by_several_flags():
+    assert flags.parse("search", ["--index_path=i", "--images=a,b", "--images=c"]).images == ("a", "b", "c")

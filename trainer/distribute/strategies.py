@@ -72,7 +72,7 @@ def _remedy() -> str:
     try:
         files, libtpu = importlib.metadata.files("tensorflow-tpu") or [], importlib.metadata.version("libtpu")
     except importlib.metadata.PackageNotFoundError:
-        return "A TPU needs tensorflow-tpu and libtpu, from the extra `tpu`; docs/tpu.md has the commands."
+        return "A TPU needs tensorflow-tpu and libtpu, from the extra `tpu`; docs/hardware.md has the commands."
     # Both packages own the same files, and the one installed last wins.
     libraries = [(Path(file.locate()), file.size) for file in files if file.name.startswith("libtensorflow_cc.")]
     if not libraries or any(not path.exists() or path.stat().st_size != size for path, size in libraries):

@@ -30,7 +30,7 @@ _TRANSFORMERS: dict[str, tuple[Family, str]] = {
 }
 _FAMILIES = (
     "timm's plain ResNets, ViTs, ConvNeXts, MobileNetV3 and EfficientNets, and from Transformers ResNets, ViTs, "
-    "DINOv2, CLIP, SigLIP and ConvNeXts. docs/pretrained.md lists their variants"
+    "DINOv2, CLIP, SigLIP and ConvNeXts"
 )
 
 

@@ -83,7 +83,7 @@ def peaking_at(*peaks):
     [
         ([100, 4000], 4095),
         ([5000, 9], 16383),
-        ([3000] * 150 + [65535], 4095),
+        ([3000] * 12 + [65535], 4095),
         ([0.3, 1.01], 1),
         ([0.9, 240.0], 255),
         ([0.0, 3.5], 3.5),
@@ -115,3 +115,12 @@ def test_a_tiff_that_pillow_has_opened_is_turned_once():
     exif[0x0112] = 6
     content = encoded(pixels := np.arange(18, dtype=np.uint8).reshape(2, 3, 3), "TIFF", exif=exif)
     np.testing.assert_array_equal(read_picture(Image.open(io.BytesIO(content))).rgb, np.rot90(pixels, -1))
+
+
+def test_hot_pixels_set_no_level_and_an_image_on_another_scale_is_refused():
+    values = np.full((32, 32), 3000, np.uint16)
+    values[5, 5] = 65535
+    assert white_level_of([Photo.of(tiff(values))]) == 4095
+    for other in (values * 16, values.astype(np.float32) / 65535):
+        with pytest.raises(UnreadableImage, match="another scale than the white level 4095"):
+            picture_of(tiff(other), 4095)

@@ -52,8 +52,8 @@ def test_a_search_for_images_stays_in_its_folder(source):
 
 
 def test_likely_slips_in_the_layout_get_a_notice(source, capsys):
-    add(source, "cat/2024/0.jpg", "cat/cat/0.jpg")
-    assert len(names_in(source)) == 4 and "cat/2024, are taken for groups" in capsys.readouterr().err
+    add(source, "cat/trip/0.jpg", "cat/cat/0.jpg")
+    assert len(names_in(source)) == 4 and "cat/cat, are taken for groups" in capsys.readouterr().err
     add(source, "Dog/1.jpg", "cat/dog/0.jpg")
     assert len(names_in(source)) == 6
     notices = capsys.readouterr().err

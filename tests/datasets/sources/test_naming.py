@@ -96,8 +96,14 @@ def test_a_pattern_that_does_not_fit_is_explained():
 
 def test_masks_are_no_examples(capsys):
     write("ill/a (1).png", "ill/a (1)_mask.png", "ill/a (1)_mask_1.png", "well/images/b.jpg", "well/masks/b.png")
-    write("masked/a (1)_mask.png")
-    assert [each.name for each in photos()] == ["ill/a (1).png", "masked/a (1)_mask.png", "well/images/b.jpg"]
+    write("masked/a (1)_mask.png", "x/mustang.jpg", "x/mustang_gt.jpg")
+    assert [each.name for each in photos()] == [
+        "ill/a (1).png",
+        "masked/a (1)_mask.png",
+        "well/images/b.jpg",
+        "x/mustang.jpg",
+        "x/mustang_gt.jpg",
+    ]
     assert "masks of other images (3)" in capsys.readouterr().err
 
 
@@ -157,6 +163,7 @@ def test_the_label_minus_one_is_none_unless_it_stands_against_one():
     Path("a.tar").write_bytes(tar_bytes(files))
     pq.write_table(pa.table({"image": [dot()] * 3, "label": [-1, 0, 1]}), "a.parquet")
     assert [*counts("a.tar")] == [*counts("a.parquet")] == ["0", "1"]
+    assert len(counts(listed("grade", [-1, 0, 1, 2]), label_column="grade")) == 4
     assert [*counts(listed("label", [-1, 1]))] == ["-1", "1"] and [*counts(listed("label", [-1, 3]))] == ["3"]
 
 
@@ -167,6 +174,7 @@ def test_the_label_minus_one_is_none_unless_it_stands_against_one():
         {"train/0.parquet": "train", "test/0.parquet": "test", "test_corrupted/0.parquet": "test_corrupted"},
         {"train-00000-of-00001-0a1b.parquet": "train", "train_noisy-00000-of-00001.parquet": "train_noisy"},
         {"train.parquet": "train", "id_val.parquet": "id_val", "ood_val.parquet": "ood_val", "eval.parquet": "eval"},
+        {"train.tar": "train", "train_part2.tar": "train", "val-9e1d.tar": "validation", "val_b.tar": "validation"},
         {"cats_train_a.tar": "train", "cats_train_b.tar": "train", "cats_val_003.tar": "validation"},
     ],
 )
@@ -227,4 +235,19 @@ def test_a_patient_of_the_training_split_is_in_no_other():
     write("0.png", "1.png", "2.png", list_dot_csv="\n".join(rows), leaky_dot_csv="\n".join(rows[:3]))
     evenstep("build", source="list.csv", group_column="patient", output_directory="out")
     assert [each["image/id"] for each in read_examples(Path("out"), "test")] == [b"2.png"]
-    assert "whole groups" in user_error("build", source="leaky.csv", group_column="patient", output_directory="other")
+    assert "--split_column=none" in user_error(
+        "build", source="leaky.csv", group_column="patient", output_directory="other"
+    )
+
+
+@pytest.mark.parametrize("folders", ["cat/cat dog/dog", "cat/2023 cat/2024 dog/2023"])
+def test_folders_that_repeat_the_class_or_name_a_year_are_no_groups(folders):
+    write(*(f"{folder}/0.jpg" for folder in folders.split()))
+    assert {(each.label, each.group) for each in photos()} == {("cat", ""), ("dog", "")}
+
+
+def test_letters_may_be_the_classes_and_a_row_of_dashes_is_no_header():
+    write("in/A/a_s1/0.jpg", "in/A/a_s2/0.jpg", "in/B/b_s1/0.jpg")
+    assert counts("in") == {"A": 2, "B": 1}
+    write("0.jpg", "1.jpg", list_dot_csv="file,cat,dog\n,-,-\n0.jpg,1,NA\n1.jpg,0,1")
+    assert "line 2 has no path" in refusal("list.csv")
