@@ -24,6 +24,7 @@ from evenstep.help_text import help_text
 
 def main(arguments: Sequence[str]) -> int:
     """Runs a command line and returns its exit status."""
+    Image.MAX_IMAGE_PIXELS = None  # evenstep has a limit of its own, which fits a phone's 200 megapixels.
     try:
         with stopping_at_once(), explaining_system_errors(), reading_users_files():
             _dispatch(arguments)
@@ -59,7 +60,6 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
 def run() -> None:
     collect_garbage_seldom()
-    Image.MAX_IMAGE_PIXELS = None  # evenstep has a limit of its own, which fits a phone's 200 megapixels.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may not fit the terminal's encoding.
     app.run(_main_and_flush, flags_parser=_without_program)

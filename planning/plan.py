@@ -16,6 +16,7 @@ from ..datasets.records.conversion import conversion_for
 from ..datasets.records.identities import white_level_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.record_set import RecordSet
+from ..datasets.records.shard_names import require_whole_sets
 from ..datasets.sets.locating import with_source_queries
 from ..datasets.sets.opening import OpenedData, open_run_data
 from ..evaluation.record_sets import refuse_learnt_sets
@@ -195,9 +196,21 @@ def _over_run(request: TrainRequest, earlier: RunConfig) -> TrainFlags:
     recorded, recipe = dataclasses.asdict(earlier.settings), request.typed.get("recipe", "")
     if recorded["data_dir"] and not storage.is_folder(recorded["data_dir"]):
         recorded["data_dir"] = ""  # The run has moved to another machine, which has a default of its own.
+    if not earlier.rules.reads_layouts:  # It may have begun on a part of a set. Its digest guards against any other.
+        patterns = recorded["train_file_pattern"]
+        recorded["train_file_pattern"] = tuple(file for each in patterns for file in _named_if_partial(each))
     # A built-in recipe that changed in a new release does not count as edited, so the run keeps its settings.
     is_upgrade = earlier.recipe_release != VERSION and recipe == earlier.settings.recipe and is_shipped(recipe)
     return request.over_run(recorded, request.from_recipe if is_upgrade else earlier.recipe_values)
+
+
+def _named_if_partial(pattern: str) -> list[str]:
+    files = storage.matching(pattern)
+    try:
+        require_whole_sets(files, "", storage.list_names)
+    except UserError:
+        return files
+    return [pattern]
 
 
 def _with_origins(config: RunConfig, earlier: RunConfig | None, weights: Pretrained | None) -> RunConfig:

@@ -23,6 +23,8 @@ from tests.harness import (
     ROOT,
     TIMINGS,
     config,
+    dry_run,
+    edit_json,
     evenstep,
     finish,
     launch,
@@ -177,3 +179,12 @@ def test_the_exports_of_0_3_may_be_replaced_by_ones_that_answer_alike(released_0
     vectors = np.load("vectors.npy")
     evenstep("embed", index_path="index", output="vectors.npy")
     np.testing.assert_array_equal(np.load("vectors.npy"), vectors)
+
+
+def test_a_stored_run_that_began_on_a_part_of_a_set_resumes(mlp, records, tmp_path):
+    folder = shutil.copytree(records, tmp_path / "records")
+    (folder / "train-00001-of-00003").unlink()
+    named = ",".join(map(str, folder.glob("train-*")))
+    dry_run(logdir=(run := tmp_path / "run"), stop_at=2, **mlp | {"train_file_pattern": named})
+    edit_json(run / "config.json", rules={}, train_file_pattern=[str(folder / "train-*")])
+    assert "resuming from step 2" in dry_run(logdir=run).err

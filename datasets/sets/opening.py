@@ -19,6 +19,7 @@ from ..records.foreign import NEEDS_BUILD, build_command
 from ..records.indexer import Indexer, Shard
 from ..records.record_set import RecordSet
 from ..records.shard_index import NO_LABEL
+from ..records.shard_names import SHARD_NAME
 from .classes import Classes, joined_names, renumber_by_name
 from .located import LocatedSet
 from .locating import locate_all
@@ -180,7 +181,7 @@ def _describe_damage(shards: Mapping[str, Shard], located: LocatedSet, ref: Data
             paths_by_problem[f"holds {len(index.lengths):,} records, not {expected:,}. Prepare it again"].append(path)
     sizes = {path: len(shard.index.lengths) for path, shard in shards.items() if not shard.index.damage}
     if min(filter(None, sizes.values()), default=0) >= _FEWEST_BESIDE_NO_EMPTY_SHARD:
-        for path in (path for path, size in sizes.items() if not size and not ref.is_tfds):
+        for path in (path for path, size in sizes.items() if not size and SHARD_NAME.fullmatch(path)):
             paths_by_problem["is empty, unlike the other shards. Copy it again, or leave it out"].append(path)
     for problem, paths in paths_by_problem.items():
         if problem.endswith(NEEDS_BUILD):

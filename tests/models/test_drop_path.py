@@ -65,7 +65,7 @@ def test_a_backbone_without_it_refuses_the_flag():
 @pytest.mark.parametrize("name", ["vit_mu16", "convnext_atto"])
 def test_the_bits_are_the_same_after_resuming_and_on_two_devices(name, delg, tmp_path):
     flags = delg | {"backbone": name, "backbone_options": BACKBONES[name], "drop_path": 0.5, "max_iters": 3}
-    flags |= {"deterministic": True, "cpu_threads": 1, "validation_file_pattern": None}
+    flags |= {"deterministic": True, "validation_file_pattern": None}
     evenstep(logdir=tmp_path / "one", **flags)
     evenstep(logdir=tmp_path / "moved", num_devices=2, stop_at=2, **flags)
     evenstep(logdir=tmp_path / "moved")

@@ -91,7 +91,8 @@ def local_resnet(hub_models, tmp_path):
 def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, records, tmp_path):
     flags = {"recipe": "finetune", "init_from": local_resnet, "train_file_pattern": records / "train-*"}
     flags |= {"logdir": tmp_path / "run", "image_size": 32, "batch_size": 4, "max_iters": 3, "freeze": "backbone"}
-    assert "expect vgg_value_range" in user_error(pp_eval="decode|resize(32)|value_range(-1, 1)", **flags)
+    signed = "decode|resize(32)|value_range(-1, 1)"
+    assert "expect vgg_value_range" in user_error(**flags, **dict.fromkeys(["pp_train", "pp_eval"], signed))
     assert "expect 3 channels" in user_error(**flags, **dict.fromkeys(["pp_train", "pp_eval"], "decode(1)|resize(32)"))
     assert "need --backbone=resnet18" in user_error(backbone="resnet50", **flags)
     assert "variant=torchvision" in user_error(backbone_options="variant=delf", **flags)

@@ -191,5 +191,9 @@ def test_named_sets_are_scored_apart_and_any_of_several_labels_is_a_hit(mlp, tmp
 @needs_shared_data
 @pytest.mark.parametrize(("pattern", "examples"), [("tfx/*.tfrecord", 128), ("imagenet_schema/train-*", 128)])
 def test_real_records_train(mlp, tmp_path, pattern, examples):
-    quick_run(logdir=tmp_path, **mlp | {"train_file_pattern": SHARED_DATA / "wild/records" / pattern, "max_iters": 2})
+    quick_run(
+        logdir=tmp_path,
+        **mlp
+        | {"train_file_pattern": ",".join(map(str, (SHARED_DATA / "wild/records").glob(pattern))), "max_iters": 2},
+    )
     assert config(tmp_path)["training_examples"] == examples

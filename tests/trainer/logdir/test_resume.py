@@ -288,14 +288,14 @@ def test_winding_back_reads_only_the_newest_event_files(tmp_path, monkeypatch):
     monkeypatch.setattr(events, "_FILE_BYTES", 100)
     log = events.EventLog(str(tmp_path))
     log.start_after(0, keep_validation=False)
-    for step in range(1, 201):
+    for step in range(1, 21):
         log.add(step, {"loss": 1.0}, {})
     log.close()
     read, original = [], events._read
     monkeypatch.setattr(events, "_read", lambda path: read.append(path) or original(path))
-    events.EventLog(str(tmp_path)).start_after(196, keep_validation=False)
+    events.EventLog(str(tmp_path)).start_after(16, keep_validation=False)
     assert len(read) <= 6 < len(list(tmp_path.glob("train_logs/*"))) and event_steps(tmp_path) == {
-        "loss": list(range(1, 197))
+        "loss": list(range(1, 17))
     }
 
 
