@@ -50,6 +50,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     else:
         settings = flags.parse(command, rest)
         if absl_flags.FLAGS["log_dir"].value:
+            os.makedirs(absl_flags.FLAGS["log_dir"].value, exist_ok=True)
             logging.get_absl_handler().use_absl_log_file("evenstep")
         if flags.COMMANDS[command].needs_tensorflow:
             if source := flags.source_to_read(settings):

@@ -45,7 +45,8 @@ def outcome(logdir: Path, steps: int) -> dict[str, object]:
         "weights": (logdir / "delf_weights.data-00000-of-00001").read_bytes(),
         "metrics.jsonl": [row | dict.fromkeys(_TIMINGS) for row in rows],
         "TensorBoard": [
-            (event.step, value.SerializeToString())
+            # HParams holds the time of the start. The text `settings` has the same values.
+            (event.step, value.tag if value.tag.startswith("_hparams_") else value.SerializeToString())
             for event in events
             for value in sorted(event.summary.value, key=lambda value: value.tag)
             if value.tag not in _TIMINGS

@@ -121,7 +121,9 @@ def _drop_gone(update: Update, listed: Mapping[str, object], failures: Mapping[s
         del update.sources[moved]
     update.drop(path for path in gone if path not in kept)
     problems = {source: str(failures[source]) for source in sorted(unseen)}
-    problems |= {folder: f"{folder} has lost all its {counted(len(x), 'photo')}." for folder, x in doubtful.items()}
+    problems |= {
+        folder: f"{folder} has lost {counted(len(x), 'photo')} and holds no other." for folder, x in doubtful.items()
+    }
     if problems:
         lines = [f"{problem}\n  {shlex.quote(f'--remove={place}')}" for place, problem in problems.items()]
         raise UserError(

@@ -43,9 +43,9 @@ class EventLog:
 
     def add(self, step: int, scalars: dict[str, float], pictures: dict[str, np.ndarray]) -> None:
         with self._writing(step):
-            for tag, value in scalars.items():
+            for tag, value in sorted(scalars.items()):
                 tf.summary.scalar(tag, value)
-            for tag, batch in pictures.items():
+            for tag, batch in sorted(pictures.items()):
                 tf.summary.image(tag, np.round(batch.clip(0, 1) * 255).astype(np.uint8), max_outputs=len(batch))
 
     def add_settings(self, step: int, settings: TrainSettings) -> None:
