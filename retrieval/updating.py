@@ -118,7 +118,8 @@ class Update:
             )
         for place, path in zip(places, absolute, strict=True):
             paths += found[place]
-            entries = (self.stored[each] for each in found[place])
+            is_lost = not os.path.lexists(path) and path not in self.stored.paths  # Then it may come back.
+            entries = (self.stored[each] for each in found[place] if not is_lost)
             is_covered = any(is_within(path, source) for source in self.sources.keys() - forgotten)
             if there := [x for x in entries if (is_covered or x.source not in forgotten) and staleness(x) != MISSING]:
                 self.removed |= {each.path: [each.digest, ""] for each in there if os.path.isabs(each.path)}

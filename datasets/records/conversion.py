@@ -22,9 +22,8 @@ _SAMPLE = 128
 
 def conversion_for(records: RecordSet) -> tuple[bool, float]:
     """Whether they need it, and their white level. It slows training, so a set with hardly any such does without."""
-    if all(
-        storage.exists(each) for each in {os.path.join(os.path.dirname(x.path), INDEX_FOLDER) for x in records.parts}
-    ):
+    folders = {os.path.dirname(part.path) for part in records.parts}
+    if all(storage.exists(os.path.join(folder, INDEX_FOLDER)) for folder in folders):  # `build` has converted them.
         return False, 0.0
     numbers = np.unique(np.linspace(0, len(records) - 1, _SAMPLE).astype(int)).tolist()
     found = in_threads(lambda number: _examined(RecordImage("", records, number)), numbers, storage.LOOKUP_THREADS)

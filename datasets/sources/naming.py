@@ -20,6 +20,7 @@ TOP_FOLDERS, ALL_FOLDERS = (f"--label_pattern={shlex.quote(each)}" for each in (
 _USUAL_PATTERNS = (r"^(-?\d+)_(?P<group>c\d+)", r"^(.*?[^\W\d_])[_. -]*\(?\d+\)?\.\w+$", r"^([^_. -]+)[_. -]")
 _MASK = re.compile(r"(.+?)[_. -](mask|seg|segmentation|gt|labels?|anno)([_ -]?\d+)?", re.IGNORECASE)
 _FOLDER_OF_MASKS = re.compile(r"(^|/)(masks?|segmentations?|annotations|ground_?truth)/(?=[^/]*$)", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
 _SUBJECT = re.compile(r"(?:^|/)((?:patient|subject|case|video|clip|recording)[_ -]?\d+)/", re.IGNORECASE)
 _AUGMENTED_COPY = re.compile(r"(?:.*/)?([^/]+)\.rf\.[0-9A-Za-z]+\.\w+")  # As Roboflow names the variants of a photo.
 
@@ -43,19 +44,19 @@ def pattern_advice(names: Sequence[str]) -> str:
     for pattern in _USUAL_PATTERNS:
         labels = [match[1] for name in names if (match := re.search(pattern, name))]
         if len(labels) == len(names) and 2 <= len(classes := sorted(set(labels))) <= len(names) / 2:
-            return f"If the files' names hold the labels, such as {classes[0]!r} and {classes[-1]!r}, add:" + listing(
-                [f"--label_pattern={shlex.quote(pattern)}"]
-            )
+            flag = listing([f"--label_pattern={shlex.quote(pattern)}"])
+            return f"If the files' names hold the labels, such as {classes[0]!r} and {classes[-1]!r}, add:{flag}"
     return ""
 
 
 def with_inner_folders(images: Sequence[Photo], root: str) -> list[Photo]:
     """Folders below the class folders are splits, or classes below their first letters, or else groups."""
     folders = [normalized(os.fsencode(x.name).decode(errors="backslashreplace")).split("/")[:-1] for x in images]
-    while len({tuple(each[1:2]) for each in folders}) == 1 and len(folders[0]) > 1:  # Such as cat/images/.
-        folders = [[each[0], *each[2:]] for each in folders]
-    inner = [each[1] if len(each) > 1 else "" for each in folders]
-    if all(re.fullmatch(r"((19|20)\d\d)?", each) for each in inner):  # A year is no patient.
+    while any(inner := [each[1] if len(each) > 1 else "" for each in folders]):
+        if len(set(inner)) > 1 and not all(map(_YEAR.fullmatch, filter(None, inner))):
+            break
+        folders = [[each[0], *each[2:]] for each in folders]  # Such as cat/images/ or cat/2024/.
+    else:
         return list(images)
     if all(map(split_called, inner)):
         field, values, meaning = "split", [*map(split_called, inner)], "splits"
@@ -65,13 +66,10 @@ def with_inner_folders(images: Sequence[Photo], root: str) -> list[Photo]:
     ):
         field, values, meaning = "class_name", ["/".join(each[1:]) for each in folders], "the classes"
     else:
-        field, values, meaning = (
-            "group",
-            inner,
-            f"groups, which no split divides. If they are the classes, add {ALL_FOLDERS}",
-        )
-        if not any(values := _telling(values, images)):
-            return list(images)
+        field, values = "group", _telling(inner, images)
+        meaning = f"groups, which no split divides. If they are the classes, add {ALL_FOLDERS}"
+    if not any(values):
+        return list(images)
     example = next("/".join(each[:2]) for each in folders if len(each) > 1)
     notice(f"inner folders of {root}, such as {example}, are taken for {meaning}. To ignore them, add {TOP_FOLDERS}.")
     return [dataclasses.replace(each, **{field: value}) for each, value in zip(images, values, strict=True)]  # type: ignore[arg-type]

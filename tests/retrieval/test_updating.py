@@ -122,8 +122,10 @@ def test_shards_keep_their_flags_and_are_stored_once_after_a_move(shop, tmp_path
     assert shop.update(source=shards, prune=True) == {}
     moved = shards.rename(tmp_path / "moved")
     assert shop.update(source=moved, **advised(refusal(shop, source=moved))) == {"moved": 2} and len(shop.stored()) == 8
-    (moved / "test-0.tar").unlink()
+    (moved / "test-0.tar").rename(tmp_path / "aside")
     assert shop.update(**advised(refusal(shop))) == {"removed": 1} and shop.update() == {}
+    (tmp_path / "aside").rename(moved / "test-0.tar")
+    assert shop.update() == {"added": 1}
 
 
 def test_a_test_split_never_takes_the_place_of_a_lost_one(shop, tmp_path):

@@ -246,6 +246,11 @@ def test_folders_that_repeat_the_class_or_name_a_year_are_no_groups(folders):
     assert {(each.label, each.group) for each in photos()} == {("cat", ""), ("dog", "")}
 
 
+def test_patients_below_years_are_groups():
+    write("ill/2023/p1/0.jpg", "ill/2024/p1/0.jpg", "ill/2024/p2/0.jpg", "well/2024/p3/0.jpg")
+    assert [each.group for each in photos()] == ["p1", "p1", "p2", "p3"]
+
+
 def test_letters_may_be_the_classes_and_a_row_of_dashes_is_no_header():
     write("in/A/a_s1/0.jpg", "in/A/a_s2/0.jpg", "in/B/b_s1/0.jpg")
     assert counts("in") == {"A": 2, "B": 1}
