@@ -8,7 +8,7 @@ from evenstep.base.errors import UserError
 from evenstep.base.files.tables import Table
 from evenstep.base.files.text import decode_lines
 from evenstep.scoring.result_files import read_predictions
-from evenstep.settings.recipes import read_recipe
+from evenstep.settings.flag_files import read_flag_file
 
 # Short or odd, so that scores of how much a reading looks like prose pick the wrong one.
 TEXTS = ["café\ntea\nmilk", "1.jpg,é\n2.jpg,è", "★\n♥\n©®\n±§", "Äö\nÜß\nÉÈ", "ÀB\nÉ", "1.jpg,кот", "猫", "a", "🐱\n🐶"]
@@ -70,7 +70,7 @@ def test_the_lines_of_search_are_read_however_a_shell_saved_them(tmp_path, encod
 def test_a_recipe_keeps_a_quoted_path_whole_and_a_comment_out_of_it(tmp_path):
     def read(text):
         (tmp_path / "mine.flags").write_bytes(text.encode("cp1252"))
-        return read_recipe(str(tmp_path / "mine.flags"), lambda flag: dict([flag[2:].split("=")]))
+        return dict(flag[2:].split("=") for _, flag in read_flag_file(str(tmp_path / "mine.flags")))
 
     assert read("--logdir='café #2 [a, b]'") == {"logdir": "café #2 [a, b]"}
     for line in ("--logdir=runs\t# mine", "--logdir='a' --seed='1'"):

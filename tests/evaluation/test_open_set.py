@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from evenstep.evaluation.evaluating import what_to_score
+from evenstep.models.tasks.classifier import Classifier
 from evenstep.scoring.retrieval import average_precision_at_100
 from evenstep.settings.inference import EvalSettings
 from tests.harness import printed, quick_run, user_error
@@ -28,7 +29,7 @@ from tests.samples import write_photos
     ],
 )
 def test_a_classifier_searches_in_a_source_only_if_asked_or_if_it_lacks_the_classes(known, flags, expected):
-    model = SimpleNamespace(class_names=list(known), task=object())
+    model = SimpleNamespace(class_names=list(known), task=Classifier)
     assert what_to_score(model, list("abc"), EvalSettings(**flags)) == expected
 
 

@@ -19,7 +19,7 @@ from evenstep.inference.encoder import Encoder
 from evenstep.inference.model import open_model
 from evenstep.inference.prediction import Predictor
 from evenstep.inference.search_view import SearchView
-from evenstep.models import descriptors
+from evenstep.models.tasks.delf import Delf
 from evenstep.settings.inference import ModelChoice
 from evenstep.trainer.distribute.cluster import Cluster
 from tests.harness import evenstep
@@ -28,8 +28,8 @@ from tests.shortcuts import unoptimised_graphs
 
 
 def test_batches_and_new_sizes_share_one_trace_and_one_result(released, monkeypatch):
-    traces, describe = [], descriptors.describe
-    monkeypatch.setattr(descriptors, "describe", lambda *arguments: traces.append(1) or describe(*arguments))
+    traces, describe = [], Delf.describe_images
+    monkeypatch.setattr(Delf, "describe_images", lambda task, images: traces.append(1) or describe(task, images))
     sizes = [(40, 40), (40, 60), (80, 80), (90, 30), (20, 30), (33, 33), (7, 300)]
     photos = [np.random.default_rng(n).integers(0, 256, (*size, 3), np.uint8) for n, size in enumerate(sizes)]
     describer = Describer(open_model(ModelChoice(logdir=str(released / "delg"))))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import event_steps, metrics, quick_run, slow_cases
+from tests.harness import event_steps, metrics, quick_run
 
 PLUGIN = """
 import tensorflow as tf
@@ -26,7 +26,8 @@ def watched(mlp, tmp_path):
     return mlp | {"plugin": plugin, "task": "watched", "report_interval": 2, "micro_batch_size": 2}
 
 
-@pytest.mark.parametrize("devices", slow_cases((2, 1), lambda devices: devices == 1))
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 2])
 def test_they_come_once_at_each_report_and_change_no_bits(watched, tmp_path, devices):
     flags = watched | {"deterministic": True, "num_devices": devices}
     quick_run(logdir=(run := tmp_path / "run"), stop_at=5, **flags)
