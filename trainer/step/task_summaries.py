@@ -1,6 +1,7 @@
 """Lets the `tf.summary` calls of a plugin's task or backbone reach TensorBoard, at the steps that are reported."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 
@@ -16,7 +17,9 @@ class TaskSummaries:
     """Of a step's first micro-batch alone, so that each tag has one value a step however the batch is cut."""
 
     def __init__(self, writer: tf.summary.SummaryWriter, steps_taken: tf.Variable, is_compiled: bool) -> None:
-        self._writer, self._steps_taken, self._is_compiled = writer, steps_taken, is_compiled
+        self._writer, self._steps_taken, self._is_compiled = copy.copy(writer), steps_taken, is_compiled
+        # `as_default` would put a flush into every micro-batch, which XLA cannot compile. Each report flushes anyway.
+        self._writer.flush = lambda: None
 
     def marked(self, batch: Batch, reported: tf.Tensor) -> Batch:
         """Takes a replica's batch. All micro-batches share one trace, so a tensor must tell them apart."""
