@@ -128,10 +128,10 @@ def open_model(choice: ModelChoice, devices: int = 1, within: str = "", remedy: 
         choice.origin, settings, names, task, find_backbone(settings), preprocessing, cluster, white_level
     )
     if run := source.logdir and read_config(source.logdir):
-        model = dataclasses.replace(
-            model, has_lost_white_level=not (run.rules.finds_white_level or run.settings.source or within)
+        is_lost = not (run.rules.finds_white_level or run.settings.source or within)
+        return dataclasses.replace(
+            model, logdir=source.logdir, rules=run.rules, other_classes=run.other_classes, has_lost_white_level=is_lost
         )
-        return dataclasses.replace(model, logdir=source.logdir, rules=run.rules, other_classes=run.other_classes)
     return dataclasses.replace(model, revision=source.revision)
 
 

@@ -228,8 +228,9 @@ def _has_same_length(flags: TrainFlags, earlier: RunConfig) -> bool:
 def _with_reading(config: RunConfig, earlier: RunConfig | None, data: OpenedData, train: RecordSet | None) -> RunConfig:
     """How the run's images are read, which is settled at its start."""
     if earlier:
-        kept = {"records_white_level": earlier.records_white_level, "held_out_digest": earlier.held_out_digest}
-        return dataclasses.replace(config, **kept)  # type: ignore[arg-type]
+        return dataclasses.replace(
+            config, records_white_level=earlier.records_white_level, held_out_digest=earlier.held_out_digest
+        )
     converts, white_level = conversion_for(train) if train else (False, 0.0)
     held_out = data.validations.get("") if validates_on_source(config.settings) else None
     return dataclasses.replace(

@@ -51,7 +51,8 @@ def is_our_tflite(path: str, *outputs: str) -> bool:
         return False
     content = storage.read_bytes(path)
     is_enriched = b"TFLITE_METADATA" in content or zipfile.is_zipfile(io.BytesIO(content))
-    return not is_enriched and any(_holds(path, "serving_default_images:0\0", f"{name}\0") for name in outputs)
+    has_our_names = b"serving_default_images:0\0" in content and any(f"{x}\0".encode() in content for x in outputs)
+    return has_our_names and not is_enriched
 
 
 def tflite_trailer(class_names: Sequence[str]) -> bytes:

@@ -62,7 +62,7 @@ def to_eight_bits(values: np.ndarray, white_level: float) -> tuple[np.ndarray, L
         return values, None
     values = np.nan_to_num(values)
     peak, _, is_float = levels = Levels.of(values)
-    is_blank = peak > 2 * white_level and np.median(values) > 2 * white_level
+    is_blank = white_level != 0 and peak > 2 * white_level and np.median(values) > 2 * white_level
     if white_level and (is_blank or (is_float and 0 < peak < 2 < 255 <= white_level)):
         raise ValueError(f"its values, up to {peak:g}, are on another scale than the white level {white_level:g}")
     if not is_float and not white_level:
