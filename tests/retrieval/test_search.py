@@ -1,7 +1,6 @@
 """`index`, `search` and `match`."""
 
 import json
-import os
 import pickle
 import re
 import shlex
@@ -17,6 +16,7 @@ from evenstep.datasets.photos.photo import Photo
 from evenstep.inference.describer import Describer
 from evenstep.inference.model import open_model
 from evenstep.retrieval.matching import match
+from evenstep.retrieval.updating import Update
 from evenstep.settings.inference import ModelChoice
 from tests.harness import ROOT, evenstep, needs, quick_run, user_error
 
@@ -31,20 +31,20 @@ def answers(**flags):
 @pytest.mark.slow
 def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, photos, tmp_path, monkeypatch):
     folder, run = shutil.copytree(photos / "red", tmp_path / "photos"), shutil.copytree(delg_run, tmp_path / "run")
-    flags, calls, describe = {"index_path": tmp_path / "index", "images": folder}, [], Describer._run
+    flags, calls, store = {"index_path": tmp_path / "index", "images": folder}, [], Update._store
 
     def interrupted(*arguments):
+        store(*arguments)
         calls.append(1)
         if len(calls) == 6:
-            os.kill(os.getpid(), signal.SIGINT)
-        return describe(*arguments)
+            signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(Describer, "_run", interrupted)
+    monkeypatch.setattr(Update, "_store", interrupted)
     evenstep("index", logdir=run, num_devices=1, status=130, **flags)
     shutil.rmtree(run)
     (folder / "broken.jpg").write_text("x")
     result = evenstep("index", **flags)
-    assert 0 < int(re.search(r"21 photos, (\d+) added", result.out)[1]) < 21 and "broken.jpg" in result.err
+    assert "21 photos, 15 added" in result.out and "broken.jpg" in result.err
 
     shutil.copy(photos / "blue/0.jpg", folder / "3.jpg")
     assert "21 photos, 1 added" in evenstep("index", logdir=delg_run, **flags).out
