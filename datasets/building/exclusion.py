@@ -2,24 +2,23 @@
 
 import collections
 import dataclasses
-import itertools
 import os
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing, reason
-from ...base.files.tables import SEPARATORS, Row, Table, as_text, plain_name
+from ...base.files.tables import Row, Table, as_text
 from ...base.files.text import trimmed
 from ...settings.build import BuildSettings
 from ..photos.photo import Photo
 from ..photos.splits import TRAIN, VALIDATION
 from ..sources.registry import read_source
 from ..sources.source import Source
+from ..sources.tables import header_with
 
 WHOLE_SOURCE = "all"  # The name of the set in the findings for a source without splits.
-_HEADER_WITHIN = 20  # Rows.
 
 
 class _Entry(NamedTuple):
@@ -40,7 +39,11 @@ def without_excluded(source: Source, settings: BuildSettings) -> Source:
         return source
     by_id = collections.defaultdict(list)
     exact = {image.name for image in source.images}  # Two files' names may differ only in what `_spelling` ignores.
-    for entry in (entries := _read_entries(path, exact.__contains__)):
+    try:
+        entries = list(_entries_in(Table(path), exact))
+    except OSError as error:
+        raise UserError(f"Cannot read --exclude={path}: {reason(error)}. Check the path.") from None
+    for entry in entries:
         name = _spelling(entry.id)
         for key in {name, _spelling(os.path.abspath(name))}:
             by_id[key].append(entry)
@@ -57,30 +60,27 @@ def without_excluded(source: Source, settings: BuildSettings) -> Source:
         else:
             kept.append(image)
     own_sets = {name for image in source.images for name in _sets_of(image, settings)}
-    _account_for(
-        path, dropped, [each for each in entries if each not in used], own_sets, source.images[0].name, bool(used)
-    )
+    unused = [entry for entry in entries if entry not in used]
+    missing = [f"line {entry.line}: {entry.id}" for entry in unused if entry.set in own_sets]
+    if missing and not used:
+        raise UserError(
+            f"--exclude={path} names no image of this source, whose ids look like {source.images[0].name}. Give one "
+            f"such id a line, or the findings.csv of an audit of this source. Not found:{listing(missing, most=5)}"
+        )
     if not kept:
         raise UserError(f"--exclude={path} names every image of the source. List only those to leave out.")
+    _note_outcome(path, dropped, missing, {entry.set for entry in unused} - own_sets)
     return dataclasses.replace(source, images=kept)
 
 
-def _account_for(
-    path: str, dropped: list[_Entry], unused: list[_Entry], own_sets: set[str], example: str, has_matches: bool
-) -> None:
-    missing = [f"line {entry.line}: {entry.id}" for entry in unused if entry.set in own_sets]
-    if missing and not has_matches:
-        raise UserError(
-            f"--exclude={path} names no image of this source, whose ids look like {example}. Give one such id a line, "
-            f"or the findings.csv of an audit of this source. Not found:{listing(missing, most=5)}"
-        )
+def _note_outcome(path: str, dropped: list[_Entry], missing: list[str], other_sets: set[str]) -> None:
     kinds = collections.Counter(entry.kind for entry in dropped if entry.kind)
     why = ", ".join(f"{count:,} for {kind}" for kind, count in kinds.items())
     notice(f"{path} leaves out {counted(len(dropped), 'image')}{f': {why}' if why else ''}.")
     if missing:
         notice(f"{counted(len(missing), 'id')} of {path} named no image of this source:{listing(missing, most=5)}")
-    if others := sorted({entry.set for entry in unused} - own_sets):
-        notice(f"{path} also has rows for {', '.join(others)}. They apply only to a split of that name.")
+    if other_sets:
+        notice(f"{path} also has rows for {', '.join(sorted(other_sets))}. They apply only to a split of that name.")
 
 
 def _sets_of(image: Photo, settings: BuildSettings) -> tuple[str, ...]:
@@ -101,26 +101,16 @@ def _spelling(name: str) -> str:
     return os.path.normpath(trimmed(escaped).replace("\\", "/"))
 
 
-def _read_entries(path: str, is_id: Callable[[str], bool]) -> list[_Entry]:
-    try:
-        table = Table(path)
-        for separator in SEPARATORS[:-1]:
-            for row in itertools.islice(table.rows(separator), _HEADER_WITHIN):
-                if "id" in (headings := list(map(plain_name, row.cells))):
-                    return list(_rows_below(table, separator, row.line, headings, is_id))
+def _entries_in(table: Table, ids: Container[str]) -> Iterator[_Entry]:
+    if not (found := header_with(table, "id")):
         lines = enumerate(map(trimmed, table.lines()), start=1)
-        return [_Entry(number, _unquoted(line)) for number, line in lines if line]
-    except OSError as error:
-        raise UserError(f"Cannot read --exclude={path}: {reason(error)}. Check the path.") from None
-
-
-def _rows_below(
-    table: Table, separator: str, header_line: int, headings: list[str], is_id: Callable[[str], bool]
-) -> Iterator[_Entry]:
+        yield from (_Entry(number, _unquoted(line)) for number, line in lines if line)
+        return
+    separator, header = found
     for row in table.rows(separator):
-        table.refuse_open_quote(Row(row.line, [cell for cell in row.cells if not is_id(cell)]), separator)
-        cells = dict(zip(headings, row.cells, strict=False))
-        if row.line > header_line:
+        table.refuse_open_quote(Row(row.line, [cell for cell in row.cells if cell not in ids]), separator)
+        cells = dict(zip(header.cells, row.cells, strict=False))
+        if row.line > header.line:
             yield _Entry(row.line, cells.get("id", ""), cells.get("set", ""), cells.get("kind", ""))
 
 

@@ -4,7 +4,7 @@ import functools
 import mimetypes
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...base.console import counted, notice
@@ -35,8 +35,8 @@ def read_class_folders(root: str, settings: BuildSettings) -> list[Photo]:
     entries = visible(Path(root))
     folders = [entry for entry in entries if entry.is_dir()]
     walk = _Walk(Path(root), folders)
-    files = {folder: list(walk.images_below(folder)) for folder in folders}
-    loose = list(walk.images_among(entry for entry in entries if entry not in files))
+    files = {folder: list(walk.images_at(folder)) for folder in folders}
+    loose = [path for entry in entries if entry not in files for path in walk.images_at(entry)]
     images = [
         Photo(path.relative_to(root).as_posix(), _class_name(folder), str(path))
         for folder, paths in files.items()
@@ -64,12 +64,12 @@ def read_class_folders(root: str, settings: BuildSettings) -> list[Photo]:
 
 def has_images(folder: Path, root: Path) -> bool:
     """Whether a folder within a source, or the source itself, holds any at some depth."""
-    return any(_Walk(root).images_below(folder, is_root=folder == root))
+    return any(_Walk(root).images_at(folder))
 
 
 def image_files_below(folder: Path) -> Iterator[Path]:
     walk = _Walk(folder)
-    yield from walk.images_below(folder, is_root=True)
+    yield from walk.images_at(folder)
     walk.note_left_out()
 
 
@@ -83,36 +83,36 @@ class _Walk:
     """Follows links, except those that would give images a second time, or a second label."""
 
     def __init__(self, root: Path, classes: Sequence[Path] = ()) -> None:
-        self._root = root.resolve()
+        self._root, self._real_root = root, root.resolve()
         # Of two names for one folder, the one that is no link owns it, or else the first.
         ranked = sorted(classes, key=Path.is_symlink)[::-1]
-        self._owners = {real: each for each in ranked if not self._root.is_relative_to(real := each.resolve())}
+        self._owners = {real: x for x in ranked if not self._real_root.is_relative_to(real := x.resolve())}
         self._links: list[Path] = []
         self._sidecars: list[Path] = []
 
-    def images_below(self, top: Path, is_root: bool = False) -> Iterator[Path]:
-        return self._below(top, top, () if is_root else (self._root,))
-
-    def images_among(self, files: Iterable[Path]) -> Iterator[Path]:
-        for path in files:
-            if is_sidecar(path):
-                self._sidecars.append(path)
-            else:
-                yield path
+    def images_at(self, top: Path) -> Iterator[Path]:
+        """`top` is the root, or a file or folder in it."""
+        return self._at(top, top, () if top == self._root else (self._real_root,))
 
     def note_left_out(self) -> None:
         _note("left out files that are not images", self._sidecars)
         _note("left out links that lead back up, or into another class", self._links)
 
-    def _below(self, folder: Path, top: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-        real = folder.resolve()
+    def _at(self, path: Path, top: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+        if not path.is_dir():
+            if is_sidecar(path):
+                self._sidecars.append(path)
+            else:
+                yield path
+            return
+        real = path.resolve()
         owner = next((self._owners[each] for each in (real, *real.parents) if each in self._owners), top)
         if owner != top or any(each.is_relative_to(real) for each in above):
-            self._links.append(folder)
+            self._links.append(path)
             return
-        entries = visible(folder)
-        for path in () if above and any(map({each.name for each in entries}.issuperset, _OUR_FOLDERS)) else entries:
-            yield from self._below(path, top, (*above, real)) if path.is_dir() else self.images_among([path])
+        entries = visible(path)
+        for entry in () if above and any(map({each.name for each in entries}.issuperset, _OUR_FOLDERS)) else entries:
+            yield from self._at(entry, top, (*above, real))
 
 
 def visible(folder: Path) -> list[Path]:

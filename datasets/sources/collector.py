@@ -182,12 +182,6 @@ def _note_several_labels(images: Sequence[Photo], settings: BuildSettings) -> No
 
 
 def _note_multi_label(images: Sequence[Photo]) -> None:
-    several = [image.name for image in images if image.other_classes]
-    none = [image.name for image in images if not image.classes]
-    facts = [
-        f"{counted(len(names), 'image')} with {what}, such as {names[0]}"
-        for names, what in ((several, "several classes"), (none, "no class"))
-        if names
-    ]
-    if facts:
-        notice(f"the records will be multi-label, as the source has {', and '.join(facts)}.")
+    if names := [image.name for image in images if len(image.classes) != 1]:
+        count = counted(len(names), "image")
+        notice(f"the records will be multi-label, for {count} with several classes or none, such as {names[0]}.")

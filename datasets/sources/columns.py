@@ -1,14 +1,14 @@
 """Decides which columns hold the labels, the split and the group."""
 
-import dataclasses
 import re
 import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...base.errors import UserError, listing
 from ...base.files.tables import plain_name
 from ...settings.build import BuildSettings
-from ..photos.splits import TEST, TRAIN, split_called
+from ..photos.splits import split_called
 from .listing import Column, Listing, NoLabels
 from .source import is_number
 
@@ -17,43 +17,21 @@ LABEL_HEADING = re.compile(r"(image|img)?(label|class|category|target|species|la
 _SHARD_LABEL_HEADING = re.compile(r"cls|imageclasslabels?")
 _SPLIT_HEADING = re.compile(r"(data|eval)?(split|partition|subset|set|phase|stage|usage)(name)?|evaluationstatus")
 _CERTAIN_SPLIT_HEADING = re.compile(r"(data|eval)?(split|partition)(name)?")
-_YES_OR_NO_HEADING = re.compile(r"is(train|val|test)(ing|id|idation)?(image|img|set)?")
+YES_OR_NO_HEADING = re.compile(r"is(train|val|test)(ing|id|idation)?(image|img|set)?")
 _OUR_GROUP_HEADING = "image/group"
 TRUTHS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
 }
-MARKS = TRUTHS | dict.fromkeys(
-    ("", "na", "nan", "n/a", "-1", "-1.0", "-1,0"), False
-)  # In a one-hot column: unmentioned, or uncertain.
+# In a one-hot column, these mean unmentioned or uncertain.
+MARKS = TRUTHS | dict.fromkeys(("", "na", "nan", "n/a", "-1", "-1.0", "-1,0"), False)
 
 
-@dataclasses.dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     labels: Sequence[Column]  # Several are one-hot.
     split: Column | None
     group: Column | None
     is_guess: bool  # Neither a flag nor its heading says that the column holds labels.
-
-    @property
-    def is_vector(self) -> bool:
-        """Whether the one label column holds lists such as [0, 1, 0]."""
-        cells = self.labels[0].sample
-        is_binary = {each for cell in cells for each in cell} == {"0", "1"} and not self.labels[0].class_names
-        return is_binary and all(isinstance(cell, tuple) and len(cell) == len(cells[0]) > 1 for cell in cells)
-
-    @property
-    def marks_only_held_out(self) -> bool:
-        """Whether an empty cell of the split column means training."""
-        cells = [str(each) for each in self.split.sample] if self.split else []
-        return "" in cells and TRAIN not in map(split_called, cells) and not self.splits_by_truth
-
-    @property
-    def splits_by_truth(self) -> dict[bool, str]:
-        """For a column such as is_valid."""
-        if not self.split or not (match := _YES_OR_NO_HEADING.fullmatch(self.split.plain_heading)):
-            return {}
-        return {True: split_called(match[1]), False: TEST if match[1] == TRAIN else TRAIN}
 
 
 def choose_columns(file: Listing, settings: BuildSettings, earlier: Choice | None) -> Choice:
@@ -74,12 +52,8 @@ def choose_columns(file: Listing, settings: BuildSettings, earlier: Choice | Non
 def describe(file: Listing, choice: Choice) -> str:
     labels = f"column {choice.labels[0]}" if len(choice.labels) == 1 else f"the one-hot columns {_some(choice.labels)}"
     text = f"{file.images_from}, and labels from {labels}."
-    if len(choice.labels) > 1 and any(
-        cell not in TRUTHS
-        for each in choice.labels
-        for cell in map(str.casefold, map(str, each.sample))
-        if cell in MARKS
-    ):
+    marks = {str(cell).casefold() for column in choice.labels for cell in column.sample}
+    if len(choice.labels) > 1 and marks & (MARKS.keys() - TRUTHS.keys()):
         text += " Only 1 counts as present; a blank and -1 count as absent."
     text += f" Splits come from column {choice.split}." if choice.split else ""
     text += f" Groups come from column {choice.group}." if choice.group else ""
@@ -107,9 +81,7 @@ def unclear(path: str, columns: Sequence[Column], what: str, flag: str) -> UserE
 def _find(columns: Sequence[Column], asked: str) -> Column | None:
     matches = [column for column in columns if column.heading == asked]
     matches += [column for column in columns if column.plain_heading == plain_name(asked) != ""]
-    matches += [
-        column for column in columns if column.is_numbered and is_number(asked) and column.number + 1 == int(asked)
-    ]
+    matches += [each for each in columns if each.is_numbered and is_number(asked) and each.number + 1 == int(asked)]
     return matches[0] if matches else None
 
 
@@ -134,12 +106,12 @@ def _guessed_labels(file: Listing, candidates: list[Column], earlier: Choice | N
     headed = _headed_as_labels(candidates)
     if len(candidates) == 1 or len(headed) == 1:
         return headed or candidates
-    if all(column.heading and _is_binary(column) for column in candidates):
+    binary = [column for column in candidates if column.heading and _is_binary(column)]
+    if binary == candidates:
         return candidates
     error = unclear(file.path, file.columns, "label", "label_column")
-    if len(binary := [column.heading for column in candidates if column.heading and _is_binary(column)]) > 1:
-        error = UserError(f"{error} For one-hot columns:{listing(['--label_column=' + shlex.quote(','.join(binary))])}")
-    raise error
+    flag = f"--label_column={shlex.quote(','.join(column.heading for column in binary))}"
+    raise UserError(f"{error} For one-hot columns:{listing([flag])}") if len(binary) > 1 else error
 
 
 def _headed_as_labels(columns: Sequence[Column]) -> list[Column]:
@@ -162,7 +134,7 @@ def _split_column(file: Listing, free: Sequence[Column], asked: str) -> Column |
         raise unclear(file.path, file.columns, "split", "split_column")
     for column in () if found else free:
         heading = column.plain_heading
-        if any(column.sample) and (_CERTAIN_SPLIT_HEADING.fullmatch(heading) or _YES_OR_NO_HEADING.fullmatch(heading)):
+        if any(column.sample) and (_CERTAIN_SPLIT_HEADING.fullmatch(heading) or YES_OR_NO_HEADING.fullmatch(heading)):
             values = ", ".join(sorted(set(map(repr, column.sample)))[:5])
             raise UserError(
                 f"{file.path}: column {column} may say which images are held out, with values such as {values}. "

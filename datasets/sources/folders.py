@@ -42,7 +42,7 @@ def holds_only_photos(folder: Path) -> bool:
 
 
 def read_folder(root: Path, collector: Collector) -> None:
-    folders = [each for each in visible(root) if each.is_dir() and has_images(each, root)]
+    folders = _image_folders(root)
     if not (splits := _split_folders(root, folders, collector.settings)):
         _read_part(root, folders, "", root, collector)
         return
@@ -191,9 +191,7 @@ def _shards_to_read(root: Path, inner: Sequence[Path], tables: Sequence[Path]) -
 
 def _pattern_of(shard: Path) -> str:
     folder = shard.parent.with_name("*") if split_within(shard.parent.name) else shard.parent
-    match = _SHARD.fullmatch(shard.name)
-    assert match
-    return str(folder / f"*.{re.sub(r'-[0-9].*', '-*', match[1])}")
+    return str(folder / re.sub(r"-[0-9].*", "-*", _SHARD.sub(r"*.\1", shard.name)))
 
 
 def _prefix(path: str, root: str, settings: BuildSettings) -> str:
@@ -202,12 +200,10 @@ def _prefix(path: str, root: str, settings: BuildSettings) -> str:
 
 
 def _advice(root: Path, folders: Sequence[Path]) -> str:
-    tables = _tables_in(root)
-    if not tables:
-        first = next((each for each in folders if split_within(each.name) == TRAIN), folders[0])
-        names = [each.name for each in visible(first) if IMAGE_NAME.fullmatch(each.name)]
-        return f"Lay the images out as {first / 'CLASS/photo.jpg'}, or list them in a table. {pattern_advice(names)}"
     folder = next((each for each in folders if split_within(each.name) == TRAIN), folders[0])
+    if not (tables := _tables_in(root)):
+        names = [each.name for each in visible(folder) if IMAGE_NAME.fullmatch(each.name)]
+        return f"Lay the images out as {folder / 'CLASS/photo.jpg'}, or list them in a table. {pattern_advice(names)}"
     split = split_within(folder.name) or TRAIN
     table = next((each for each in tables if split_within(each.name) == split), tables[0])
     flags = f"--source={shlex.quote(str(table))} --image_directory={shlex.quote(str(folder))}"

@@ -5,23 +5,24 @@ import tarfile
 import zlib
 
 from ...base.errors import UserError
-from ...base.files.tables import NAME_THE_ENCODING, Table
 from ...base.runtime import load_tensorflow
 from ...settings.build import BuildSettings
 from ..images.origins import Spool
-from .json_lines import is_json, read_json_lines
-from .label_table import read_label_table
 from .listing import Listing
+from .tables import read_table
 from .webdataset import read_tar
 
-TEXT, PARQUET, TAR, RECORDS, IDX = "text", "Parquet", "tar", "records", "IDX"
+TEXT, PARQUET, TAR, PACKED_TAR, RECORDS, IDX = "text", "Parquet", "tar", "packed tar", "records", "IDX"
 _HEAD_BYTES = 512
 _OTHER_PACKERS = (b"\xfd7zXZ", b"BZh")
 _GZIP, _GIT_LFS = b"\x1f\x8b", b"version https://git-lfs"
 
 
 def format_of(path: str) -> str:
-    raw, head = _head(path, unpacks=False), _head(path, unpacks=True)
+    with open(path, "rb") as file:
+        raw = head = file.read(2**16)
+    with contextlib.suppress(zlib.error):
+        head = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(raw, _HEAD_BYTES)  # GZIP or ZLIB.
     if raw.startswith(_GIT_LFS):
         raise UserError(f"{path} is only a Git LFS pointer to the data. Run `git lfs pull` in its repository.")
     if raw.startswith(b"PAR1"):
@@ -29,7 +30,7 @@ def format_of(path: str) -> str:
     if _is_record(raw) or _is_record(head):
         return RECORDS
     if head[257:262] == b"ustar" or (raw.startswith(_OTHER_PACKERS) and tarfile.is_tarfile(path)):
-        return TAR
+        return TAR if raw[257:262] == b"ustar" else PACKED_TAR
     if head[:1] not in (b"", b"\0") and raw.startswith(_GZIP) and head != raw:
         raise UserError(f"{path} is a compressed table or text. Unpack it with `gunzip`, and name that file.")
     return IDX if raw.startswith(_GZIP) or b"\0\0\x08" <= raw[:3] <= b"\0\0\x0e" else TEXT
@@ -47,19 +48,9 @@ def read_listing(path: str, settings: BuildSettings, spool: Spool) -> Listing:
         from .records import read_records
 
         return read_records(path, settings, spool)
-    if kind == TAR:
-        return read_tar(path, settings, spool, is_packed=_head(path, unpacks=False)[257:262] != b"ustar")
-    table = Table(path, settings.csv_encoding, NAME_THE_ENCODING)
-    return (read_json_lines if is_json(table) else read_label_table)(table, settings)
-
-
-def _head(path: str, unpacks: bool) -> bytes:
-    with open(path, "rb") as file:
-        head = file.read(2**16 if unpacks else _HEAD_BYTES)
-    with contextlib.suppress(zlib.error):
-        if unpacks:
-            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, _HEAD_BYTES)  # GZIP or ZLIB.
-    return head[:_HEAD_BYTES]
+    if kind in (TAR, PACKED_TAR):
+        return read_tar(path, settings, spool if kind == PACKED_TAR else None)
+    return read_table(path, settings)
 
 
 def _is_record(head: bytes) -> bool:

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ...base.errors import UserError, listing
 from ...settings.build import BuildSettings
 from .columns import named_column, unclear
-from .listing import Cell, Column, Entry, Fields, Listing, cells_of, columns_of, with_sample
+from .listing import Cell, Column, Entry, Fields, Listing, cells_of
 
 PATH_HEADING = re.compile(r"(relative|rel|full)?(image|img|photo|picture)?(file)?(path|name)?s?")
 ID_HEADING = re.compile(r"(image|img|photo|picture|file)?id(code)?")
@@ -40,10 +40,9 @@ class ImagePaths:
             for adds_suffix in ((False, True) if may_be_ids else (False,))
             for subfolder in (("",) if settings.image_directory else ("", IMAGES_FOLDER))
         ]
-        first = (
-            min(filter(IMAGE_NAME.fullmatch, cells), default="").replace("\\", "/") if settings.image_directory else ""
-        )
-        readings += [cls(folder, elsewhere=first[: slash.end()]) for slash in re.finditer("/", first)]
+        if settings.image_directory:
+            first = min(filter(IMAGE_NAME.fullmatch, cells), default="").replace("\\", "/")
+            readings += [cls(folder, elsewhere=first[: slash.end()]) for slash in re.finditer("/", first)]
         return next((each for each in readings if any(map(each.find, cells))), readings[0])
 
     def find(self, cell: str) -> str | None:
@@ -53,20 +52,8 @@ class ImagePaths:
         return bool(IMAGE_NAME.fullmatch(cell) or self.find(cell))
 
     def column_among(self, table: str, columns: Sequence[Column], asked: str) -> Column:
-        return named_column(table, columns, "path_column", asked) if asked else self._likeliest(table, columns)
-
-    def entry(self, number: int, cells: Sequence[Cell], column: Column) -> Entry:
-        path = cells[column.number]
-        if not path or not isinstance(path, str):
-            return Entry(number, cells, fault=f"has no path: {', '.join(map(str, cells))[:100]!r}")
-        if "\n" in path or "\r" in path:
-            return Entry(number, cells, fault="has a line break in its path. Is a quotation mark left open?")
-        if len(matches := self._matches(path)) > 1:
-            return Entry(number, cells, fault=f"may mean {' or '.join(matches)}. Add the suffix")
-        name = os.path.normpath(matches[0] if matches else os.path.join(self._subfolder, path))
-        return Entry(number, cells, name, os.path.join(self.folder, name))
-
-    def _likeliest(self, table: str, columns: Sequence[Column]) -> Column:
+        if asked:
+            return named_column(table, columns, "path_column", asked)
         texts = [[cell for cell in column.sample if isinstance(cell, str)] for column in columns]
         existing = [sum(bool(self.find(cell)) for cell in cells) for cells in texts]
         looks = existing if any(existing) else [sum(map(self.is_path, cells)) for cells in texts]
@@ -79,13 +66,22 @@ class ImagePaths:
             raise unclear(table, columns, "path", "path_column")
         return best[0]
 
+    def entry(self, number: int, cells: Sequence[Cell], column: Column) -> Entry:
+        path = cells[column.number]
+        if not path or not isinstance(path, str):
+            return Entry(number, cells, fault=f"has no path: {', '.join(map(str, cells))[:100]!r}")
+        if "\n" in path or "\r" in path:
+            return Entry(number, cells, fault="has a line break in its path. Is a quotation mark left open?")
+        if len(matches := self._matches(path)) > 1:
+            return Entry(number, cells, fault=f"may mean {' or '.join(matches)}. Add the suffix")
+        name = os.path.normpath(matches[0] if matches else os.path.join(self._subfolder, path))
+        return Entry(number, cells, name, os.path.join(self.folder, name))
+
     def _look_up(self, cell: str) -> Sequence[str]:
         """The names that a cell stands for on this system. It may have been written on Windows or macOS."""
         cell = cell.replace("\\", "/").removeprefix(self._elsewhere) if self._elsewhere else cell
-        spellings = (unicodedata.normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))
-        for spelling in (
-            itertools.chain([cell], (each for each in spellings if each != cell)) if cell and "\0" not in cell else ()
-        ):
+        spellings = [cell, *(unicodedata.normalize(form, cell.replace("\\", "/")) for form in ("NFC", "NFD"))]
+        for spelling in dict.fromkeys(spellings) if cell and "\0" not in cell else ():
             name = os.path.join(self._subfolder, os.path.expanduser(spelling))
             if os.path.isfile(os.path.join(self.folder, name)):
                 return [name]
@@ -102,10 +98,11 @@ class ImagePaths:
         return [os.path.join(parent, name) for name in sorted(self._stems[parent].get(stem, ()))]
 
 
-def list_paths(table: str, rows: Iterable[tuple[int, Fields]], unit: str, settings: BuildSettings) -> Listing:
+def list_paths(
+    table: str, columns: Sequence[Column], rows: Iterable[tuple[int, Fields]], unit: str, settings: BuildSettings
+) -> Listing:
     """For numbered rows of named fields, one of which names a file."""
-    sample, rows = (rows, rows) if isinstance(rows, list) else with_sample(iter(rows))
-    if not (columns := columns_of([fields for _, fields in sample])):
+    if not columns:
         raise UserError(f"{table} has no rows. List one image and its label a row.")
     texts = {cell for column in columns for cell in column.sample if isinstance(cell, str)}
     paths = ImagePaths.fitting(table, texts, settings)

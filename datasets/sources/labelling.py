@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ...base.files.text import normalized
 from ...settings.build import BuildSettings
-from ..photos.splits import split_called
-from .columns import MARKS, TRUTHS, Choice
-from .listing import Cell
+from ..photos.splits import TEST, TRAIN, split_called
+from .columns import MARKS, TRUTHS, YES_OR_NO_HEADING, Choice
+from .listing import Cell, Column
 
 # What spreadsheets, R, pandas and SQL write for a missing value. "none" and "null" can be real classes.
 _MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "<NA>", "NULL", "\\N")
@@ -21,20 +21,15 @@ class RowReader:
     """Its methods raise a ValueError whose text completes "line 3 ..."."""
 
     def __init__(self, choice: Choice, settings: BuildSettings) -> None:
-        self._choice, self._is_vector, self._by_truth = choice, choice.is_vector, choice.splits_by_truth
+        self._choice, first = choice, choice.labels[0]
         self._separator, self._is_split_named = settings.label_separator, bool(settings.split_column)
-        self._positions = [str(n) for n in range(len(choice.labels[0].sample[0]))] if self._is_vector else []
+        self._declared, self._positions = frozenset(first.class_names), _vector_positions(first)
         self._headings = [normalized(" ".join(column.heading.split())) for column in choice.labels]
-        self._marks_only_held_out = choice.marks_only_held_out
-        self._has_blanks = any(
-            len({cell == "" for cell in row}) > 1 for row in zip(*(x.sample for x in choice.labels), strict=False)
-        )
-        self._declared = frozenset(choice.labels[0].class_names)
-
-    @property
-    def class_names(self) -> Sequence[str]:
-        """Those that the file names, whether or not they have images."""
-        return self._headings if len(self._headings) > 1 else self._positions or self._choice.labels[0].class_names
+        # Those that the file names, whether or not they have images.
+        self.class_names = self._headings if len(self._headings) > 1 else self._positions or first.class_names
+        rows = zip(*(column.sample for column in choice.labels), strict=False)
+        self._has_blanks = any(len({cell == "" for cell in row}) > 1 for row in rows)
+        self._splits = _split_words(choice.split) if choice.split else {}
 
     def labels(self, cells: Sequence[Cell]) -> tuple[str, ...] | None:
         """None if the row is unlabelled, which differs from having none of the classes."""
@@ -48,7 +43,7 @@ class RowReader:
             if is_missing(cell) and (cell or not self._separator):
                 return None
             cell = parts_of(cell, self._separator) if self._separator else (cell,)
-        elif self._is_vector:
+        elif self._positions:
             return _marked(self._positions, cell)
         if any("\n" in label or "\r" in label for label in cell):
             raise ValueError("has a line break in its label. Is a quotation mark left open?")
@@ -60,12 +55,10 @@ class RowReader:
         if not self._choice.split:
             return ""
         cell = str(cells[self._choice.split.number])
-        if self._by_truth and cell.casefold() in TRUTHS:
-            return self._by_truth[TRUTHS[cell.casefold()]]
+        if cell.casefold() in self._splits:
+            return self._splits[cell.casefold()]
         if known := split_called(cell):
             return known
-        if not cell and self._marks_only_held_out:
-            return ""
         if is_missing(cell):
             raise ValueError(f"has no split in column {self._choice.split}")
         if not self._is_split_named:
@@ -88,6 +81,23 @@ def parts_of(cell: str, separator: str) -> tuple[str, ...]:
     is_list = cell.startswith("[") and cell.endswith("]")
     parts = (cell[1:-1] if is_list else cell).split(None if separator in (SPACE, " ") else separator)
     return tuple(filter(None, (part.strip().strip("'\"" if is_list else "") for part in parts)))
+
+
+def _vector_positions(column: Column) -> list[str]:
+    """The classes of a column that holds lists such as [0, 1, 0]. None for any other."""
+    cells = column.sample
+    is_binary = {each for cell in cells for each in cell} == {"0", "1"} and not column.class_names
+    are_vectors = is_binary and all(isinstance(cell, tuple) and len(cell) == len(cells[0]) > 1 for cell in cells)
+    return list(map(str, range(len(cells[0])))) if are_vectors else []
+
+
+def _split_words(column: Column) -> dict[str, str]:
+    """What yes and no mean in a column such as is_valid, or a blank in one that marks only held-out rows."""
+    if match := YES_OR_NO_HEADING.fullmatch(column.plain_heading):
+        yes, no = split_called(match[1]), TEST if match[1] == TRAIN else TRAIN
+        return {word: yes if is_true else no for word, is_true in TRUTHS.items()}
+    cells = list(map(str, column.sample))
+    return {"": ""} if "" in cells and TRAIN not in map(split_called, cells) else {}
 
 
 def _marked(names: Sequence[str], marks: Sequence[str]) -> tuple[str, ...] | None:

@@ -3,14 +3,17 @@
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...base.files.paths import matching
-from ...base.files.tables import NAME_THE_ENCODING, SEPARATORS, Row, Table, note_rows, plain_name
+from ...base.files.tables import NAME_THE_ENCODING, Row, Table, note_rows
 from ...settings.build import BuildSettings
 from ..photos.photo import Photo
+from .class_folders import image_files_below
 from .source import Source, in_class_order, is_number
+from .tables import header_with
 
 _LARGEST_LANDMARK_ID = 1_000_000
 
@@ -43,18 +46,21 @@ def read_landmarks(settings: BuildSettings) -> Source:
     names = in_class_order(landmarks)
     if not is_clean and int(names[-1]) > _LARGEST_LANDMARK_ID:
         raise UserError(f"{table.path} has the landmark {names[-1]}, too large for a label. Use --source to renumber.")
-    tests = _test_images(settings)
+    unlabelled = _images_by_id(settings.test_directory, "test_directory") if settings.test_directory else {}
+    tests = [Photo(image_id, None, path) for image_id, path in unlabelled.items()]
     return Source([*images.values()], names, numbered=not is_clean, test_images=tests, writes_relabeling=is_clean)
 
 
 def _labelled_ids(table: Table, is_clean: bool) -> Iterator[tuple[int, str, str]]:
     """Yields the line, id and landmark of each image, and then prints a notice about the rows that give none."""
-    separator, header, columns = _find_header(table, ["images" if is_clean else "id", "landmark_id"])
-    names = [f"{number} {cell!r}" for number, cell in enumerate(header.cells, start=1)]
-    others = ", ".join(name for column, name in enumerate(names) if column not in columns)
-    used = f"ids come from column {names[columns[0]]}, and labels from column {names[columns[1]]}."
-    notice(f"{table.path}: {used}{f' Not used: {others}.' if others else ''}")
-    passed_over = []
+    wanted = ("images" if is_clean else "id", "landmarkid")
+    if not (found := header_with(table, *wanted)):
+        raise UserError(
+            f"{table.path} has no header with {wanted[0]} and landmark_id. "
+            "train.csv goes in --train_csv_path, and train_clean.csv in --train_clean_csv_path."
+        )
+    separator, header = found
+    columns, passed_over = list(map(header.cells.index, wanted)), []
     for row in table.rows(separator):
         table.refuse_open_quote(row, separator)
         ids, landmark = (row.cells[column] if column < len(row.cells) else "" for column in columns)
@@ -69,43 +75,9 @@ def _labelled_ids(table: Table, is_clean: bool) -> Iterator[tuple[int, str, str]
     note_rows(table.path, "left out rows above the header, or with the landmark None", passed_over)
 
 
-def _find_header(table: Table, wanted: list[str]) -> tuple[str, Row, list[int]]:
-    for separator in SEPARATORS:
-        for row, _ in zip(table.rows(separator), range(20), strict=False):
-            names = [plain_name(cell) for cell in row.cells]
-            if all(plain_name(name) in names for name in wanted):
-                return separator, row, [names.index(plain_name(name)) for name in wanted]
-    raise UserError(
-        f"{table.path} has no header with {' and '.join(wanted)}. "
-        "train.csv goes in --train_csv_path, and train_clean.csv in --train_clean_csv_path."
-    )
-
-
-def _test_images(settings: BuildSettings) -> list[Photo]:
-    paths = _images_by_id(settings.test_directory, "test_directory") if settings.test_directory else {}
-    return [Photo(image_id, None, path) for image_id, path in paths.items()]
-
-
 def _images_by_id(pattern: str, flag: str) -> dict[str, str]:
     """The folder, or any that the pattern matches, is searched to any depth."""
-    paths: dict[str, str] = {}
-    seen: set[str] = set()
-    for top in filter(os.path.isdir, matching(pattern)):
-        for folder, subfolders, names in os.walk(top, onerror=_raise, followlinks=True):
-            if (real := os.path.realpath(folder)) in seen:  # A link that leads back up.
-                subfolders.clear()
-                continue
-            seen.add(real)
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            paths |= {
-                name[:-4]: os.path.join(folder, name)
-                for name in names
-                if name[0] != "." and name.lower().endswith(".jpg")
-            }
-    if not paths:
+    files = (path for top in filter(os.path.isdir, matching(pattern)) for path in image_files_below(Path(top)))
+    if not (paths := {path.stem: str(path) for path in files if path.suffix.lower() == ".jpg"}):
         raise UserError(f"--{flag}={pattern} holds no .jpg files. Name the folder that the tar files were unpacked in.")
     return paths
-
-
-def _raise(error: OSError) -> None:
-    raise error

@@ -1,21 +1,21 @@
 """What every format with named fields is read as: columns, and an entry for each image."""
 
 import dataclasses
-import itertools
 import math
+import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ...base.errors import UserError
 from ...base.files.tables import plain_name
 from ...base.files.text import trimmed
-from ..images.origins import Origin
+from ..images.origins import Contents, Origin, Spool, SpooledImage
 
 SAMPLE_ROWS = 200  # The columns are chosen by this many rows from the start.
 Cell = str | tuple[str, ...]
 Fields = Mapping[str, Any]
-Item = TypeVar("Item")
+ClassNames = Mapping[str, Sequence[str]]  # Of each field that holds class numbers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,20 +80,35 @@ def flattened(fields: Fields) -> dict[str, Any]:
     return flat
 
 
-def columns_of(rows: Sequence[Fields]) -> list[Column]:
+def with_class_names(fields: Fields, class_names: ClassNames, path: str, remedy: str) -> Fields:
+    def named(label: Any, names: Sequence[str]) -> Any:
+        if isinstance(label, list):
+            return [named(each, names) for each in label]
+        if not (isinstance(label, int) or (isinstance(label, float) and label.is_integer())):
+            return label
+        if label >= len(names):
+            raise UserError(f"{path} has the label {int(label)}, but names only {len(names):,} classes. {remedy}")
+        return names[int(label)] if label >= 0 else None  # The Hub marks a hidden label with -1.
+
+    return {**fields, **{key: named(fields[key], names) for key, names in class_names.items() if key in fields}}
+
+
+def columns_of(rows: Sequence[Fields], names: ClassNames | None = None, without: Collection[str] = ()) -> list[Column]:
     """Any row may bring a field of its own, as when only held-out rows name their split."""
-    headings = dict.fromkeys(heading for row in rows for heading in row)
-    return [
-        Column(n, heading, [as_cell(row.get(heading)) for row in rows[:SAMPLE_ROWS]], is_numbered=False)
-        for n, heading in enumerate(headings)
-    ]
+    headings = dict.fromkeys(heading for row in rows for heading in row if heading not in without)
+    samples = {heading: [as_cell(row.get(heading)) for row in rows[:SAMPLE_ROWS]] for heading in headings}
+    return [Column(n, x, samples[x], (names or {}).get(x, ()), is_numbered=False) for n, x in enumerate(headings)]
 
 
 def cells_of(fields: Fields, columns: Sequence[Column]) -> list[Cell]:
     return [as_cell(fields.get(column.heading)) for column in columns]
 
 
-def with_sample(rows: Iterator[Item]) -> tuple[list[Item], Iterator[Item]]:
-    """The first rows, and all rows."""
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
-    return sample, itertools.chain(sample, rows)
+def stored_entries(
+    path: str, unit: str, columns: Sequence[Column], rows: Iterable[tuple[str, Fields]], spool: Spool, shard: Contents
+) -> Iterator[Entry]:
+    """For a file that holds an image in each row. Their own names are often alike or absent, so ids have a number."""
+    for number, (own_name, fields) in enumerate(rows, start=1):
+        name = "/".join(filter(None, (os.path.basename(path), str(number), own_name)))
+        origin = SpooledImage(f"{path}, {unit} {number}", spool, shard, number - 1)
+        yield Entry(number, cells_of(fields, columns), name, origin)

@@ -4,10 +4,10 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from ...base.errors import UserError, reason
 from ...base.files.text import normalized
 from ...settings.build import BuildSettings
-from ..images.origins import Spool, SpooledImage
+from ..images.origins import Spool
 from .image_paths import PATH_HEADING, list_paths
-from .listing import Column, Entry, Fields, Listing, cells_of, columns_of, flattened, with_sample
+from .listing import SAMPLE_ROWS, ClassNames, Fields, Listing, columns_of, flattened, stored_entries, with_class_names
 
 _IMAGES_AT_ONCE, _LABELS_AT_ONCE = 8, 1024
 _BUFFER_BYTES = 2**20  # Without a buffer, pyarrow reads a row group whole.
@@ -25,42 +25,23 @@ _BUFFER_BYTES = 2**20  # Without a buffer, pyarrow reads a row group whole.
 
 def read_parquet(path: str, settings: BuildSettings, spool: Spool) -> Listing:
     with _opened(path) as file:
-        schema, total = file.schema_arrow, file.metadata.num_rows
-    if not total:
-        raise UserError(f"{path} has no rows. Leave it out of --source.")
+        schema = file.schema_arrow
+        if not file.metadata.num_rows:
+            raise UserError(f"{path} has no rows. Leave it out of --source.")
     names = _class_names(schema)
     holders = [field for field in schema if _holds_bytes(field.type)]
     wanted = [field.name for field in schema if _is_plain(field.type)]
     image = _image_field(path, holders, wanted, settings.path_column)
     path_field = f"{image.name}.path" if image and _has_child(image.type, "path") else ""
-    rows = _rows(path, wanted + [path_field] * bool(path_field), names, total)
-    if image and (not path_field or next(_contents(path, image))):
-        file_listing = _list_stored(path, rows, image, path_field, spool)
-    else:
+    rows = functools.partial(_rows, path, wanted + [path_field] * bool(path_field), names)
+    sample = list(itertools.islice(rows(), SAMPLE_ROWS))
+    if not image or (path_field and not next(_contents(path, image))):
         flags = dataclasses.replace(settings, path_column=path_field or settings.path_column)
-        file_listing = list_paths(path, enumerate(rows, start=1), "row", flags)
-    columns = [dataclasses.replace(each, class_names=names.get(each.heading, ())) for each in file_listing.columns]
-    return dataclasses.replace(file_listing, columns=columns)
-
-
-def _list_stored(path: str, rows: Iterator[Fields], image: pa.Field, path_field: str, spool: Spool) -> Listing:
-    sample, rows = with_sample(rows)
-    columns = columns_of(
-        [{name: value for name, value in row.items() if name not in (path_field, image.name)} for row in sample]
-    )
-    entries = _entries(path, rows, columns, image, path_field, spool)
+        return list_paths(path, columns_of(sample, names), enumerate(rows(), start=1), "row", flags)
+    columns = columns_of(sample, names, without=(path_field, image.name))
+    named = ((os.path.basename(row.get(path_field) or ""), row) for row in rows())
+    entries = stored_entries(path, "row", columns, named, spool, functools.partial(_contents, path, image))
     return Listing(path, columns, entries, f"images come from column {image.name!r}", unit="row")
-
-
-def _entries(
-    path: str, rows: Iterator[Fields], columns: Sequence[Column], image: pa.Field, path_field: str, spool: Spool
-) -> Iterator[Entry]:
-    shard = functools.partial(_contents, path, image)
-    for number, row in enumerate(rows, start=1):
-        # The number makes the name unique, as the paths within a file are often alike or absent.
-        parts = (os.path.basename(path), str(number), os.path.basename(row.get(path_field) or ""))
-        origin = SpooledImage(f"{path}, row {number}", spool, shard, number - 1)
-        yield Entry(number, cells_of(row, columns), "/".join(filter(None, parts)), origin)
 
 
 def _image_field(path: str, holders: Sequence[pa.Field], others: Sequence[str], asked: str) -> pa.Field | None:
@@ -75,15 +56,12 @@ def _image_field(path: str, holders: Sequence[pa.Field], others: Sequence[str], 
     raise UserError(f"{path}: it is not clear which column holds the images. Choose with {flags}.")
 
 
-def _rows(path: str, wanted: list[str], names: dict[str, list[str]], total: int) -> Iterator[Fields]:
+def _rows(path: str, wanted: list[str], names: ClassNames) -> Iterator[Fields]:
     """Reads none of the images."""
-    if not wanted:
-        yield from [{}] * total
-        return
     with _opened(path) as file:
         for batch in file.iter_batches(_LABELS_AT_ONCE, columns=wanted, use_threads=False):
             for row in pa.table([*map(_without_times, batch.columns)], batch.schema.names).to_pylist():
-                yield flattened(row) | {key: _named(row[key], names[key], path) for key in names if key in row}
+                yield with_class_names(flattened(row), names, path, "Export it again.")
 
 
 def _without_times(column: pa.Array) -> pa.Array:
@@ -91,17 +69,6 @@ def _without_times(column: pa.Array) -> pa.Array:
     if pa.types.is_struct(column.type):
         return pa.StructArray.from_arrays([*map(_without_times, column.flatten())], [x.name for x in column.type])
     return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
-
-
-def _named(label: Any, names: Sequence[str], path: str) -> Any:
-    if isinstance(label, list):
-        return [_named(each, names, path) for each in label]
-    label = int(label) if isinstance(label, float) and label.is_integer() else label
-    if not isinstance(label, int):
-        return label
-    if label >= len(names):
-        raise UserError(f"{path} has the label {label}, but names only {len(names):,} classes. Export it again.")
-    return names[label] if label >= 0 else None  # The Hub marks a hidden label with -1.
 
 
 def _contents(path: str, image: pa.Field) -> Iterator[bytes]:

@@ -1,10 +1,8 @@
 """Reads TFRecord files that training cannot use as they are, such as those with text labels or raw pixels."""
 
-import dataclasses
 import functools
 import io
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +11,12 @@ from PIL import Image
 from ...base.errors import UserError
 from ...settings.build import BuildSettings
 from ..images.opening import PILLOW_ERRORS, open_image
-from ..images.origins import Spool, SpooledImage
+from ..images.origins import Spool
 from ..records import schema, tfrecord
 from ..records.class_names import class_names_beside
 from ..records.foreign import HEIGHT_KEYS, WIDTH_KEYS
 from .columns import LABEL_HEADING
-from .listing import Column, Entry, Fields, Listing, as_cell, cells_of, columns_of
+from .listing import Fields, Listing, as_cell, columns_of, stored_entries, with_class_names
 
 _DEPTHS = ("depth", "channels", "image/channels", "image/depth")
 _NAMES = (schema.ID_KEY, "image/filename", "file_name", "filename")
@@ -29,23 +27,15 @@ _LONGEST_TEXT = 1000
 def read_records(path: str, settings: BuildSettings, spool: Spool) -> Listing:
     key = _image_key(path, next(_examples(path), {}), settings.path_column)
     stored = class_names_beside([path]).get(path)
-    names = stored.names if stored else []
-    rows = list(_without_image(path, key, names))
-    columns = columns_of([{name: row[name] for name in sorted(row) if name not in _NOT_LABELS} for row in rows])
-    columns = [
-        dataclasses.replace(each, class_names=names) if _is_label_key(each.heading) else each for each in columns
-    ]
+    rows = [_without_image(example, key) for example in _examples(path)]
+    keys = {name for row in rows for name in row}
+    names = {name: stored.names for name in keys if stored and LABEL_HEADING.fullmatch(name.rpartition("/")[2])}
+    rows = [with_class_names(row, names, path, "Mend the labels.txt beside it.") for row in rows]
+    columns = columns_of(rows, names, without=_NOT_LABELS)
+    named = ((next((str(as_cell(row[name])) for name in _NAMES if name in row), ""), row) for row in rows)
+    entries = stored_entries(path, "record", columns, named, spool, functools.partial(_contents, path, key))
     images_from = f"images come from {key!r}{f', class names from {stored.origin}' if stored else ''}"
-    return Listing(path, columns, _entries(path, key, rows, columns, spool), images_from, unit="record")
-
-
-def _entries(path: str, key: str, rows: Sequence[Fields], columns: Sequence[Column], spool: Spool) -> Iterator[Entry]:
-    shard = functools.partial(_contents, path, key)
-    for number, row in enumerate(rows, start=1):
-        own_name = next((str(as_cell(row[name])) for name in _NAMES if name in row), "")
-        name = "/".join(filter(None, (os.path.basename(path), str(number), own_name)))
-        origin = SpooledImage(f"{path}, record {number}", spool, shard, number - 1)
-        yield Entry(number, cells_of(row, columns), name, origin)
+    return Listing(path, columns, entries, images_from, unit="record")
 
 
 def _examples(path: str) -> Iterator[dict[str, Any]]:
@@ -63,27 +53,9 @@ def _examples(path: str) -> Iterator[dict[str, Any]]:
         raise UserError(f"Record {number} of {path} {error}. Copy or write the file again.") from None
 
 
-def _without_image(path: str, key: str, names: Sequence[str]) -> Iterator[Fields]:
-    for example in _examples(path):
-        yield {
-            name: _named(value, names, path) if names and _is_label_key(name) else value
-            for name, value in example.items()
-            if name != key and not (isinstance(value, bytes) and len(value) > _LONGEST_TEXT)
-        }
-
-
-def _is_label_key(key: str) -> bool:
-    return bool(LABEL_HEADING.fullmatch(key.rpartition("/")[2]))
-
-
-def _named(label: Any, names: Sequence[str], path: str) -> Any:
-    if isinstance(label, list):
-        return [_named(each, names, path) for each in label]
-    if isinstance(label, int) and label >= len(names):
-        raise UserError(
-            f"{path} has the label {label}, but the labels.txt beside it ends at {len(names) - 1}. Mend it."
-        )
-    return (names[label] if label >= 0 else None) if isinstance(label, int) else label
+def _without_image(example: Fields, key: str) -> Fields:
+    long = [name for name, value in example.items() if isinstance(value, bytes) and len(value) > _LONGEST_TEXT]
+    return {name: example[name] for name in sorted(example.keys() - {key, *long})}
 
 
 def _image_key(path: str, first: Fields, asked: str) -> str:
@@ -124,13 +96,9 @@ def _shape(example: Fields, key: str) -> tuple[int, int, int] | None:
 
 def _contents(path: str, key: str) -> Iterator[bytes]:
     for example in _examples(path):
-        if not isinstance(content := example.get(key), bytes):
-            yield b""
-        elif (shape := _shape(example, key)) and not _is_encoded(content):
-            pixels = np.frombuffer(content, np.uint8).reshape(shape)
-            Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels).save(
-                png := io.BytesIO(), "PNG", compress_level=1
-            )
-            yield png.getvalue()
-        else:
-            yield content
+        content = value if isinstance(value := example.get(key), bytes) else b""
+        if content and (shape := _shape(example, key)) and not _is_encoded(content):
+            pixels, png = np.frombuffer(content, np.uint8).reshape(shape), io.BytesIO()
+            Image.fromarray(pixels[..., 0] if shape[2] == 1 else pixels).save(png, "PNG", compress_level=1)
+            content = png.getvalue()
+        yield content

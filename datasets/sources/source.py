@@ -38,13 +38,9 @@ def in_class_order(names: Iterable[str | None]) -> list[str]:
 def note_similar(names: Sequence[str]) -> None:
     spellings = collections.defaultdict(list)
     for name in names:
-        spellings[loose_spelling(name)].append(repr(name))
+        spellings[" ".join(name.casefold().split())].append(repr(name))
     if similar := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         notice(f"these labels are nearly the same, but become separate classes:{listing(similar, most=5)}")
-
-
-def loose_spelling(name: str) -> str:
-    return " ".join(name.casefold().split())
 
 
 def is_number(name: str) -> bool:

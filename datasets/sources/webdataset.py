@@ -1,13 +1,14 @@
 """Reads WebDataset shards, as tar files or unpacked: files whose names agree up to the first dot form one sample."""
 
 import functools
+import itertools
 import json
 import lzma
 import os
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,45 +22,46 @@ from .listing import SAMPLE_ROWS, Entry, Listing, NoLabels, cells_of, columns_of
 
 _MEMBER = re.compile(r"((?:.*/)?[^./][^./]*)\.([^/]+)")  # Hidden files, such as macOS's ._a.jpg, do not match.
 _LARGEST_FIELD_BYTES = 2**20
-_TAR_ERRORS = (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError)
-_TEXT_SUFFIXES = ("cls", "cls2", "class", "label", "index", "id", "txt", "text")
-
-
-class _Member(NamedTuple):
-    name: str
-    origin: Origin | None  # If it is an image.
-    size: int
-    read: Callable[[], bytes]  # Valid only until the next member.
+_FIELD_SUFFIXES = ("json", "cls", "cls2", "class", "label", "index", "id", "txt", "text")
+_is_image = IMAGE_NAME.fullmatch
 
 
 class _Sample(NamedTuple):
     key: str
-    images: dict[str, _Member]  # By suffix.
+    images: dict[str, tuple[str, Origin]]  # Their names and origins, by suffix.
     fields: dict[str, Any]
     faults: list[str]
 
 
-def read_tar(path: str, settings: BuildSettings, spool: Spool, is_packed: bool) -> Listing:
-    return _list_samples(path, _tar_members(path, spool if is_packed else None), settings)
+def read_tar(path: str, settings: BuildSettings, spool: Spool | None) -> Listing:
+    """The images of a compressed file can be reached only in order, so they need a spool."""
+    shard, numbers = functools.partial(_contents, path), itertools.count()
+
+    def origin_of(member: tarfile.TarInfo) -> Origin:
+        if spool:
+            return SpooledImage(f"{path}/{member.name}", spool, shard, next(numbers))
+        return ArchivedImage(f"{path}/{member.name}", path, member.offset_data, member.size)
+
+    members = _files_in(path, reads_images=False)
+    files = ((each.name, origin_of(each) if _is_image(each.name) else content) for each, content in members)
+    return _list_samples(path, _samples(files), settings)
 
 
 def read_unpacked(folder: str, settings: BuildSettings) -> Listing:
-    members = (
-        _Member(each.name, str(each) if IMAGE_NAME.fullmatch(each.name) else None, each.stat().st_size, each.read_bytes)
-        for each in sorted(Path(folder).iterdir())
-        if each.is_file()
-    )
-    return _list_samples(folder, members, settings)
+    paths = [each for each in sorted(Path(folder).iterdir()) if each.is_file()]
+    wanted = (each for each in paths if _is_image(each.name) or _holds_fields(each.name, each.stat().st_size))
+    files = ((each.name, str(each) if _is_image(each.name) else each.read_bytes()) for each in wanted)
+    return _list_samples(folder, _samples(files), settings)
 
 
-def _list_samples(path: str, members: Iterable[_Member], settings: BuildSettings) -> Listing:
-    first = (samples := _samples(members))[:SAMPLE_ROWS]
+def _list_samples(path: str, samples: list[_Sample], settings: BuildSettings) -> Listing:
+    first = samples[:SAMPLE_ROWS]
     suffixes = list(dict.fromkeys(suffix for sample in first for suffix in sample.images))
     if not suffixes:
         raise UserError(f"{path} holds no images. If it is an archive of other files, unpack it first.")
     if not (columns := columns_of([sample.fields for sample in samples])):
         raise NoLabels(
-            f"{path} holds images such as {next(iter(first[0].images.values())).name}, but no .cls or .json file "
+            f"{path} holds images such as {next(iter(first[0].images.values()))[0]}, but no .cls or .json file "
             "of the same name, as a WebDataset would. If it is an archive of folders, unpack it and give the folder."
         )
     asked = plain_name(settings.path_column)
@@ -69,32 +71,32 @@ def _list_samples(path: str, members: Iterable[_Member], settings: BuildSettings
         raise UserError(f"{path}: it is not clear which file of a sample is its image. Choose with {flags}.")
 
     def entry(number: int, sample: _Sample) -> Entry:
-        images = [member for suffix, member in sample.images.items() if not chosen or suffix in chosen]
+        images = [image for suffix, image in sample.images.items() if not chosen or suffix in chosen]
         if faults := sample.faults or [f"has {len(images)} images, not one"] * (len(images) != 1):
             return Entry(number, (), fault=f"({sample.key}) {faults[0]}")
-        name = f"{os.path.basename(path)}/{os.path.normpath(images[0].name)}"
-        assert images[0].origin is not None
-        return Entry(number, cells_of(sample.fields, columns), name, images[0].origin)
+        [(name, origin)] = images
+        name = f"{os.path.basename(path)}/{os.path.normpath(name)}"
+        return Entry(number, cells_of(sample.fields, columns), name, origin)
 
     entries = (entry(number, sample) for number, sample in enumerate(samples, start=1))
     return Listing(path, columns, entries, f"images are the .{', .'.join(chosen or suffixes)} files", unit="sample")
 
 
-def _samples(members: Iterable[_Member]) -> list[_Sample]:
-    """A sample's files need not be neighbours, since a plain `tar` does not sort them."""
+def _samples(files: Iterable[tuple[str, Origin]]) -> list[_Sample]:
+    """Takes each image's origin, and the bytes of each file of fields. A plain `tar` does not sort them by sample."""
     samples: dict[str, _Sample] = {}
-    for member in members:
-        if not (match := _MEMBER.fullmatch(member.name)):
+    for name, content in files:
+        if not (match := _MEMBER.fullmatch(name)):
             continue
         # An image's name may hold dots of its own, as photo.rf.123.jpg does.
-        key, suffix = (match[1], match[2].lower()) if ".rf." not in member.name else member.name.rsplit(".", 1)
+        key, suffix = (match[1], match[2].lower()) if ".rf." not in name else name.rsplit(".", 1)
         sample = samples.setdefault(key, _Sample(key, {}, {}, []))
-        if member.origin is not None:
-            if suffix in sample.images:
-                sample.faults.append(f"has two files called {member.name}")
-            sample.images[suffix] = member._replace(read=bytes)
-        elif suffix.rpartition(".")[2] in ("json", *_TEXT_SUFFIXES) and member.size <= _LARGEST_FIELD_BYTES:
-            _add_fields(sample, suffix, member.read())
+        if isinstance(content, bytes):
+            _add_fields(sample, suffix, content)
+        elif suffix in sample.images:
+            sample.faults.append(f"has two files called {name}")
+        else:
+            sample.images[suffix] = name, content
     return [sample for sample in samples.values() if sample.images or "cls" in sample.fields]
 
 
@@ -107,48 +109,31 @@ def _add_fields(sample: _Sample, suffix: str, content: bytes) -> None:
         sample.fields.update(flattened(value) if isinstance(value, dict) else {suffix: value})
 
 
-def _tar_members(path: str, spool: Spool | None) -> Iterator[_Member]:
-    """The images of a compressed file can be reached only in order, so they go through the spool."""
-    shard, count = functools.partial(_contents, path), 0
-    for member, read in _files_in(path):
-        origin: Origin | None = None
-        if IMAGE_NAME.fullmatch(member.name):
-            place = f"{path}/{member.name}"
-            if spool:
-                origin, count = SpooledImage(place, spool, shard, count), count + 1
-            else:
-                origin = ArchivedImage(place, path, member.offset_data, member.size)
-        yield _Member(member.name, origin, member.size, read)
+def _holds_fields(name: str, size: int) -> bool:
+    return name.rpartition(".")[2].lower() in _FIELD_SUFFIXES and size <= _LARGEST_FIELD_BYTES
 
 
 def _contents(path: str) -> Iterator[bytes]:
-    return (read() for member, read in _files_in(path) if IMAGE_NAME.fullmatch(member.name))
+    return (content for member, content in _files_in(path, reads_images=True) if _is_image(member.name))
 
 
-def _files_in(path: str) -> Iterator[tuple[tarfile.TarInfo, Callable[[], bytes]]]:
-    def read(member: tarfile.TarInfo) -> bytes:
-        try:
-            return archive.extractfile(member).read(MAX_RECORD_BYTES + 1)  # type: ignore[union-attr]
-        except _TAR_ERRORS as error:
-            raise _damaged(path, reason(error)) from None
-
+def _files_in(path: str, reads_images: bool) -> Iterator[tuple[tarfile.TarInfo, bytes]]:
+    """The images and the files of fields, with their contents."""
     try:
         with tarfile.open(path) as archive:
             for member in archive:
-                if member.isfile():
-                    yield member, functools.partial(read, member)
-                elif not member.isdir() and IMAGE_NAME.fullmatch(member.name):
+                is_image = _is_image(member.name) and not member.isdir()
+                if is_image and not member.isfile():
                     raise UserError(f"{path} holds {member.name} only as a link. Pack it again with `tar -h`.")
+                if is_image or (member.isfile() and _holds_fields(member.name, member.size)):
+                    file = archive.extractfile(member) if reads_images or not is_image else None
+                    yield member, file.read(MAX_RECORD_BYTES + 1) if file else b""
             # tarfile takes a cut or a damaged header for the end, which in a whole file is a block of zeros.
             assert archive.fileobj
             archive.fileobj.seek(archive.offset)
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-                raise _damaged(path, "it is cut short")
+                raise EOFError("it is cut short")
             while archive.fileobj.read(2**20):  # A compressed file's checksum lies at its end.
                 pass
-    except _TAR_ERRORS as error:
-        raise _damaged(path, reason(error)) from None
-
-
-def _damaged(path: str, why: str) -> UserError:
-    return UserError(f"{path} is a damaged tar file ({why}). Download it again.")
+    except (tarfile.TarError, EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"{path} is a damaged tar file ({reason(error)}). Download it again.") from None

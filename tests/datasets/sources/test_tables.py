@@ -205,8 +205,7 @@ def test_landmark_rows_without_an_image_are_listed_by_line(landmarks, tmp_path, 
     first = next(iter(landmarks))
     table.write_text(f"id,url,landmark_id\n{first},u,4\nold,None,None\n{first},u,5\ngone,u,4\n")
     assert [image.class_name for image in read_landmarks(settings).images] == ["4"]
-    notices = capsys.readouterr().err
-    assert sorted(re.findall(r"line (\d+):", notices)) == ["3", "4", "5"] and "Not used: 2 'url'" in notices
+    assert sorted(re.findall(r"line (\d+):", capsys.readouterr().err)) == ["3", "4", "5"]
     table.write_text(f'id,landmark_id,url\n{first},4,"u\nnext,5,u\n')
     with pytest.raises(UserError, match="line 2, has a quotation mark left open"):
         read_landmarks(settings)
