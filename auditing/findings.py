@@ -8,7 +8,7 @@ import numpy as np
 
 from ..datasets.photos.groups import firsts_of
 from ..datasets.photos.splits import VALIDATION
-from ..lookalikes.similar import Neighbours, neighbours_within
+from ..lookalikes.descriptors import Neighbours, neighbours_within
 from .copies import Copies, find_copies
 from .survey import Survey
 from .wrong_labels import SUSPECT, Doubts, doubt_labels
@@ -38,12 +38,9 @@ def find_all(survey: Survey, training_set: str) -> list[Finding]:
     in_conflict = {each.image for each in found if each.kind == LABEL}
     for number in set(np.flatnonzero(doubts.scores >= SUSPECT).tolist()) - in_conflict:
         members = np.flatnonzero((labels == doubts.suggested[number]) & (copies.families != copies.families[number]))
-        example = (
-            members[(survey.descriptors[members] @ survey.descriptors[number]).argmax()] if len(members) else number
-        )
-        found.append(
-            Finding(LABEL, float(doubts.scores[number]), number, int(example), names[doubts.suggested[number]])
-        )
+        likeness = survey.descriptors[members] @ survey.descriptors[number]
+        example = int(members[likeness.argmax()]) if len(members) else number
+        found.append(Finding(LABEL, float(doubts.scores[number]), number, example, names[doubts.suggested[number]]))
     return sorted(found, key=lambda each: (KINDS.index(each.kind), -each.score, survey.photos[each.image].name))
 
 

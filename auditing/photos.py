@@ -5,22 +5,30 @@ import os
 from collections.abc import Mapping
 
 from ..base.console import counted, notice
-from ..datasets.building.exclusion import WHOLE_SOURCE
+from ..datasets.building.exclusion import WHOLE_SOURCE, open_source
 from ..datasets.photos.photo import Photo
 from ..datasets.photos.splits import TRAIN
+from ..datasets.photos.white_level import levelled, white_level_of
 from ..datasets.records.contents import photos_in
+from ..datasets.records.indexer import Indexer
 from ..datasets.records.record_set import RecordSet
 from ..datasets.records.shard_names import SHARD_NAME
-from ..datasets.sets.opening import RunData
-from ..datasets.sources.source import Source
+from ..datasets.sets.opening import RunData, open_run_data
+from ..planning.plan import earlier_run, given_flags
+from ..planning.source_records import with_unused_splits
+from ..settings.build import BuildSettings
+from ..settings.layers import TrainRequest
 
 
-def of_source(source: Source) -> tuple[list[Photo], str]:
+def photos_to_audit(request: TrainRequest) -> tuple[list[Photo], str]:
     """The photos, whose `split` names their set, and the name of the training set."""
-    return [dataclasses.replace(each, split=each.split or WHOLE_SOURCE) for each in source.images], TRAIN
-
-
-def of_records(data: RunData) -> tuple[list[Photo], str]:
+    if request.flags.source:
+        source = open_source(BuildSettings.sharing(request.flags, output_directory=os.devnull))
+        photos = [dataclasses.replace(each, split=each.split or WHOLE_SOURCE) for each in source.images]
+        return levelled(photos, request.flags.white_level or white_level_of(photos)), TRAIN
+    flags = with_unused_splits(given_flags(request, earlier_run(request, trains=False)))
+    data = open_run_data(flags, Indexer(flags.cache_records))
+    data.require_whole_shards()
     sets, photos = _distinct_sets(data), []
     names = _set_names(sets)
     for title, records in sets.items():

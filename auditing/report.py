@@ -22,10 +22,7 @@ _MOST_SHOWN, _THUMBNAIL = 500, 240
 _HEADINGS = {
     LEAK: ("Leaks", "The left image has a copy in another set, which flatters the scores."),
     DUPLICATE: ("Exact duplicates", "The two images have the same pixels."),
-    NEAR_DUPLICATE: (
-        "Near duplicates",
-        "One is a resized, cropped or marked copy of the other, or nearly the same shot.",
-    ),
+    NEAR_DUPLICATE: ("Near duplicates", "One is a resized, cropped or marked copy, or nearly the same shot."),
     LABEL: ("Doubtful labels", "The left image has a copy with another label, or looks like another class."),
 }
 
@@ -44,9 +41,8 @@ def check_folder(folder: str) -> None:
 def write_report(folder: str, findings: Sequence[Finding], photos: Sequence[Photo], weights: str) -> None:
     table = csv_bytes([_COLUMNS, *(_row(each, photos[each.image], photos[each.other]) for each in findings)])
     outputs.write(os.path.join(folder, TABLE), table, "output")
-    outputs.write(
-        os.path.join(folder, PAGE), pages.page(_TITLE, [_digest(table), *_page(findings, photos, weights)]), "output"
-    )
+    page = pages.page(_TITLE, [_digest(table), *_page(findings, photos, weights)])
+    outputs.write(os.path.join(folder, PAGE), page, "output")
 
 
 def _digest(table: bytes) -> str:

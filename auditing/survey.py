@@ -3,17 +3,19 @@
 import dataclasses
 import tempfile
 from collections.abc import Iterator
-from typing import BinaryIO
 
 import numpy as np
 
 from ..base.console import counted, notice
-from ..base.errors import UserError, listing, reason
+from ..base.errors import UserError, listing
+from ..base.files import storage
 from ..base.parallel import in_threads
 from ..datasets.images.reading import UnreadableImage, read_picture
 from ..datasets.photos.photo import Photo, identity_of
 from ..lookalikes.descriptors import Embedder
 from .alignment import SIDE, thumbnail_of
+
+_NAME_A_FOLDER = f"Name a folder with {SIDE * SIDE * 3 // 1000} kB of room for each image in the variable TMPDIR."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +41,9 @@ def survey(collection: list[Photo], embedder: Embedder) -> Survey:
                 unreadable.append(outcome)
             else:
                 facts.append(outcome[:3])
-                _set_aside(file, outcome[3])
+                with storage.failing_as(f"Cannot keep the thumbnails in {tempfile.gettempdir()}", _NAME_A_FOLDER):
+                    file.write(outcome[3].tobytes())
+                    file.flush()
                 yield outcome[4]
 
     facts: list[tuple[Photo, int, int]] = []
@@ -56,14 +60,3 @@ def survey(collection: list[Photo], embedder: Embedder) -> Survey:
         )
     photos, identities, areas = map(list, zip(*facts, strict=True))
     return Survey(photos, descriptors, thumbnails, identities, areas)
-
-
-def _set_aside(file: BinaryIO, thumbnail: np.ndarray) -> None:
-    try:
-        file.write(thumbnail.tobytes())
-        file.flush()
-    except OSError as error:
-        raise UserError(
-            f"Cannot keep the thumbnails in {tempfile.gettempdir()}: {reason(error)}. "
-            f"Name a folder with {thumbnail.nbytes // 1000} kB of room for each image in the variable TMPDIR."
-        ) from None

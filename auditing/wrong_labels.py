@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from ..lookalikes.similar import Neighbours
+from ..lookalikes.descriptors import Neighbours
 
 SUSPECT = 0.9
 _RIDGE = 1.0

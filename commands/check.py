@@ -1,7 +1,5 @@
 """`check`: read all the data, and list its errors, classes and sizes."""
 
-import dataclasses
-
 import numpy as np
 import tensorflow as tf
 
@@ -9,8 +7,7 @@ from ..base.console import counted, progress_bar
 from ..base.errors import UsageError, UserError, listing
 from ..base.files import storage
 from ..datasets.checking import findings
-from ..datasets.checking.inspection import inspect
-from ..datasets.checking.warnings import leaks, warnings
+from ..datasets.checking.inspection import Inspections, inspect
 from ..datasets.images import contact_sheet
 from ..datasets.pipeline.feeds import TrainingFeed
 from ..datasets.pipeline.order import Order
@@ -26,27 +23,17 @@ from ..settings.resolution import note_needing_source
 from ..settings.train import TrainFlags
 
 
-@dataclasses.dataclass(frozen=True)
-class Checked:
-    sections: list[list[str]]  # Lines that describe the data.
-    fault_count: int
-    faults: list[str]
-    warnings: list[str]
-    remedies: list[str]
-    contact_sheet: str  # Its path, if one was drawn.
-
-
-def check(settings: CheckSettings) -> Checked:
+def run(settings: CheckSettings) -> None:
     if settings.output:
         contact_sheet.check_path(settings.output)
     earlier = earlier_run(settings.request, trains=False)
     with with_temporary_records(settings.request, earlier) as request:
         flags = flags_and_weights(request, earlier, is_under_way=True)[0]
         note_needing_source(flags, request.typed)
-        return _check(with_unused_splits(flags), settings.output)
+        _report(*_inspect_all(with_unused_splits(flags), settings.output), settings)
 
 
-def _check(flags: TrainFlags, output: str) -> Checked:
+def _inspect_all(flags: TrainFlags, output: str) -> tuple[RunData, Inspections]:
     if not names_real_data(flags):
         raise UsageError("--fake_data has nothing to check. Name the real data with --train_file_pattern or --dataset.")
     pp_train, pp_eval = preprocessing_pair(flags)
@@ -61,14 +48,25 @@ def _check(flags: TrainFlags, output: str) -> Checked:
             title: inspect(records, pp_train if records is data.train else pp_eval, bar.update)
             for title, records in data.by_title.items()
         }
-    sections = [list(findings.class_table(data))]
-    sections += [list(findings.describe_set(title, data.by_title[title], each)) for title, each in inspections.items()]
     data.classes.note_oddities(data.train)
-    if sheet := output if inspections["training"].kinds else "":
-        _draw_samples(sheet, data, pp_train, flags)
-    remedies = list(findings.remedies(data, inspections))
-    (count, faults), leaked = findings.faults(data, inspections), list(leaks(data, inspections))
-    return Checked(sections, count + len(leaked), faults + leaked, warnings(data, inspections), remedies, sheet)
+    if output and inspections["training"].kinds:
+        _draw_samples(output, data, pp_train, flags)
+    return data, inspections
+
+
+def _report(data: RunData, inspections: Inspections, settings: CheckSettings) -> None:
+    (count, faults), warnings = findings.faults(data, inspections), findings.warnings(data, inspections)
+    sections = ["\n".join(findings.class_table(data))]
+    sections += ["\n".join(findings.describe_set(title, found)) for title, found in inspections.items()]
+    if settings.output and inspections["training"].kinds:
+        sections.append(f"Contact sheet: {settings.output}")
+    lists = [name + listing(each, len(each)) for name, each in (("Faults", faults), ("Warnings", warnings)) if each]
+    sections += lists or ["No faults. `audit` also looks for near copies and wrong labels."]
+    print("\n\n".join(sections), flush=True)
+    if faults:
+        raise UserError(" ".join([f"The data has {counted(count, 'fault')}.", *findings.remedies(data, inspections)]))
+    if warnings and settings.strict:
+        raise UserError(f"The data has {counted(len(warnings), 'warning')}, and --strict allows none.")
 
 
 def _draw_samples(path: str, data: RunData, preprocessing: Preprocessing, flags: TrainFlags) -> None:
@@ -92,17 +90,3 @@ def _caption(classes: np.ndarray, weights: np.ndarray, names: list[str]) -> str:
         if label >= 0
     ]
     return "\n".join(lines) or "no class"
-
-
-def run(settings: CheckSettings) -> None:
-    checked = check(settings)
-    sections = [*checked.sections, [f"Contact sheet: {checked.contact_sheet}"] * bool(checked.contact_sheet)]
-    for heading, items in (("Faults", checked.faults), ("Warnings", checked.warnings)):
-        sections.append([heading + listing(items, most=len(items))] * bool(items))
-    if not checked.faults and not checked.warnings:
-        sections.append(["No faults. `audit` also looks for near copies and wrong labels."])
-    print("\n\n".join("\n".join(lines) for lines in sections if lines), flush=True)
-    if checked.faults:
-        raise UserError(" ".join([f"The data has {counted(checked.fault_count, 'fault')}.", *checked.remedies]))
-    if checked.warnings and settings.strict:
-        raise UserError(f"The data has {counted(len(checked.warnings), 'warning')}, and --strict allows none.")

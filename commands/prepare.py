@@ -1,8 +1,6 @@
 """`prepare`: fetch and prepare every data set that the flags or the recipe name."""
 
 import collections
-import dataclasses
-from collections.abc import Iterator
 
 from ..base.console import say
 from ..base.errors import UserError, raise_together
@@ -15,14 +13,7 @@ from ..settings.layers import TrainRequest
 from ..settings.train import TrainFlags
 
 
-@dataclasses.dataclass(frozen=True)
-class Prepared:
-    dataset: str
-    examples: dict[str, int]  # By split. Empty for a built-in set, as `folder` is.
-    folder: str = ""
-
-
-def prepare(request: TrainRequest) -> Iterator[Prepared]:
+def run(request: TrainRequest) -> None:
     """One data set that fails does not hold up the others."""
     flags = given_flags(request, earlier_run(request, trains=False))
     refs = [ref for ref in all_refs(flags) if ref.dataset]
@@ -34,12 +25,13 @@ def prepare(request: TrainRequest) -> Iterator[Prepared]:
             splits_by_dataset[ref.dataset].update(split_names(ref.split))
     for name, splits in splits_by_dataset.items():
         try:
-            yield _prepare(name, splits, flags)
+            _prepare(name, splits, flags)
         except UserError as error:
             problems.append(str(error))
     raise_together(problems, "Some data sets are not prepared")
     locate_all([ref for ref in refs if not ref.is_tfds or _is_asked_for(ref, request)], flags)
-    yield from (Prepared(name, {}) for name in dict.fromkeys(ref.dataset for ref in refs if not ref.is_tfds))
+    for name in dict.fromkeys(ref.dataset for ref in refs if not ref.is_tfds):
+        print(f"{name}: ready")
 
 
 def _is_asked_for(ref: DataRef, request: TrainRequest) -> bool:
@@ -47,14 +39,9 @@ def _is_asked_for(ref: DataRef, request: TrainRequest) -> bool:
     return ref.flag in {**request.typed, **request.from_recipe} or ref.flag.startswith("extra_validation")
 
 
-def _prepare(name: str, splits: set[str], flags: TrainFlags) -> Prepared:
+def _prepare(name: str, splits: set[str], flags: TrainFlags) -> None:
     if prepared_builder(name, flags.data_dir) is None:
         prepare_dataset(name, splits, flags.data_dir, flags.manual_dir)
     builder = prepared_builder(name, flags.data_dir)
-    return Prepared(name, {split: each.num_examples for split, each in builder.info.splits.items()}, builder.data_dir)
-
-
-def run(request: TrainRequest) -> None:
-    for each in prepare(request):
-        sizes = ", ".join(f"{split} ({examples:,})" for split, examples in each.examples.items())
-        print(f"{each.dataset}: {sizes} in {each.folder}" if each.folder else f"{each.dataset}: ready")
+    sizes = ", ".join(f"{split} ({each.num_examples:,})" for split, each in builder.info.splits.items())
+    print(f"{name}: {sizes} in {builder.data_dir}")

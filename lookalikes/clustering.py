@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 from PIL import Image
 
-from .similar import neighbours_within
+from .descriptors import neighbours_within
 
 _SHADES = 8  # Of each channel.
 _NEIGHBOURS = 10
@@ -56,11 +56,8 @@ def _average_linkage(descriptors: np.ndarray, threshold: float) -> np.ndarray:
     """
     count, found = len(descriptors), neighbours_within(descriptors, _NEIGHBOURS)
     rows, ranks = np.nonzero(found.similarities >= threshold)
-    pairs = list(
-        zip(
-            (-found.similarities[rows, ranks]).tolist(), rows.tolist(), found.numbers[rows, ranks].tolist(), strict=True
-        )
-    )
+    distances, others = -found.similarities[rows, ranks], found.numbers[rows, ranks]
+    pairs = list(zip(distances.tolist(), rows.tolist(), others.tolist(), strict=True))
     heapq.heapify(pairs)
     groups, sums, members = np.arange(count), descriptors.copy(), [[number] for number in range(count)]
     while pairs:

@@ -1,6 +1,7 @@
-"""One descriptor for each image of a large set, from a single pass in batches."""
+"""One descriptor for each image of a large set, from a single pass in batches, and its most similar others."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,6 +11,7 @@ from ..base.errors import UserError
 from ..inference.encoder import Encoder
 from ..inference.model import open_model
 from ..models.tasks.task import unit_descriptors
+from ..retrieval.neighbours import nearest
 from ..settings.inference import ModelChoice
 from ..settings.layers import TrainRequest
 
@@ -48,3 +50,17 @@ class Embedder:
         rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
         rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, np.newaxis] + 1e-12
         return rows
+
+
+class Neighbours(NamedTuple):
+    numbers: np.ndarray  # [images, k], the most similar first.
+    similarities: np.ndarray
+
+
+def neighbours_within(descriptors: np.ndarray, k: int) -> Neighbours:
+    """Its memory grows with the number of images, and its time with their square."""
+    numbers, similarities = nearest(descriptors, [descriptors], k + 1)
+    is_other = numbers != np.arange(len(numbers))[:, np.newaxis]
+    is_other[is_other.all(axis=1), -1] = False  # Among many equal images, one may not find itself.
+    shape = (len(numbers), numbers.shape[1] - 1)
+    return Neighbours(numbers[is_other].reshape(shape), similarities[is_other].reshape(shape))

@@ -132,9 +132,8 @@ def labels_in(folder: str, shards: Collection[str]) -> set[int] | None:
     """The class numbers that the shards use; None if their indexes cannot tell."""
     paths = filter(_has_labels, (os.path.join(folder, name) for name in shards))
     stored = [shard_index.load(shard_index.path_beside(path)) for path in paths]
-    return (
-        {label for each in stored if each for label in np.unique(each.index.labels).tolist()} if all(stored) else None
-    )
+    indexes = [each.index for each in stored if each]
+    return {label for each in indexes for label in np.unique(each.labels).tolist()} if all(stored) else None
 
 
 def _has_labels(shard: str) -> bool:

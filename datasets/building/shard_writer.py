@@ -46,18 +46,15 @@ def write_splits(
         shards |= _cut(split, images, settings.num_shards)
     with progress_bar("Writing records", sum(map(len, shards.values())), unit=" images") as bar:
         for name, images in shards.items():
-            pairs = np.zeros((len(images), 2), np.uint64)
-            with tf.io.TFRecordWriter(os.fsencode(os.path.join(folder, name))) as writer:
+            path, pairs = os.path.join(folder, name), np.zeros((len(images), 2), np.uint64)
+            with tf.io.TFRecordWriter(os.fsencode(path)) as writer:
                 for row, (record, pair) in enumerate(in_threads(record_of, images)):
                     writer.write(record)
                     pairs[row] = pair
                     bar.update()
-            storage.flush_to_disk(os.path.join(folder, name))
+            storage.flush_to_disk(path)
             if images[0].source.class_name is not None:
-                _write_index(
-                    os.path.join(folder, name),
-                    Identities(pairs, max(each.side for each in images), settings.white_level),
-                )
+                _write_index(path, Identities(pairs, max(each.side for each in images), settings.white_level))
 
 
 def _cut(split: str, images: Sequence[ValidImage], num_shards: int) -> dict[str, Sequence[ValidImage]]:

@@ -32,6 +32,7 @@ class _Facts(NamedTuple):
 
 @dataclasses.dataclass
 class Inspection:
+    records: RecordSet
     bad_records: dict[int, str]
     sides: np.ndarray  # Width and height of each record's image; zero for a bad record.
     identities: np.ndarray  # Of each record's photo.
@@ -45,20 +46,14 @@ class Inspection:
     def valid(self) -> np.ndarray:
         return np.flatnonzero(self.sides[:, 0])
 
-    def add(self, number: int, facts: _Facts) -> None:
-        self.sides[number], self.groups[number] = facts.sides, facts.group
-        self.kinds[facts.kind] += 1
-        self.turned += facts.is_turned
-        self.transparent += facts.is_transparent
-
 
 Inspections = Mapping[str, Inspection]  # By the title of their set.
 
 
 def inspect(records: RecordSet, preprocessing: Preprocessing, advance: Callable[[], object]) -> Inspection:
     decode = _decoder(preprocessing)
-    identities, groups = identities_in(records).pairs[:, 0], np.zeros(len(records), np.uint64)
-    found = Inspection(dict(records.bad_records), np.zeros((len(records), 2), np.int32), identities, groups)
+    sides, groups = np.zeros((len(records), 2), np.int32), np.zeros(len(records), np.uint64)
+    found = Inspection(records, dict(records.bad_records), sides, identities_in(records).pairs[:, 0], groups)
 
     def examine(item: tuple[int, Frame, Keys]) -> tuple[int, _Facts | str]:
         number, frame, keys = item
@@ -68,7 +63,10 @@ def inspect(records: RecordSet, preprocessing: Preprocessing, advance: Callable[
         if isinstance(outcome, str):
             found.bad_records[number] = outcome
         else:
-            found.add(number, outcome)
+            sides[number], groups[number] = outcome.sides, outcome.group
+            found.kinds[outcome.kind] += 1
+            found.turned += outcome.is_turned
+            found.transparent += outcome.is_transparent
         advance()
     return found
 

@@ -11,7 +11,7 @@ from benchmarks.altered_copies import ALTERATIONS
 from evenstep.auditing.alignment import agreement, thumbnail_of
 from evenstep.auditing.copies import find_copies
 from evenstep.auditing.wrong_labels import SUSPECT, doubt_labels
-from evenstep.lookalikes.similar import neighbours_within
+from evenstep.lookalikes.descriptors import neighbours_within
 from tests.harness import evenstep, snapshot, user_error
 from tests.samples import read_examples
 
