@@ -34,7 +34,7 @@ def staging_in(folder: str) -> Iterator[tuple[str, Lease]]:
             _move_in(folder)
         storage.remove(staging)  # Left by a build that was killed before it had changed anything.
         try:
-            storage.make_folder(staging)
+            storage.make_folder(os.path.join(staging, shard_index.INDEX_FOLDER))
             yield staging, lease
         finally:
             if not _is_publishing(folder):
@@ -62,7 +62,6 @@ def has_users_labels(folder: str) -> bool:
 def record_whose_labels(folder: str, staging: str) -> None:
     """For later builds, which would otherwise take a labels.txt beside our shards for our own."""
     if has_users_labels(folder):
-        storage.make_folder(os.path.join(staging, shard_index.INDEX_FOLDER))
         storage.write_atomically(os.path.join(staging, _USERS_LABELS), b"")
     else:
         storage.remove(os.path.join(folder, _USERS_LABELS))
@@ -76,7 +75,6 @@ def stage_labels(folder: str, staging: str, names: Sequence[str]) -> None:
         copy = next(name for name in copies if not storage.exists(os.path.join(folder, name)))
         storage.write_atomically(os.path.join(staging, copy), storage.read_bytes(present))
         notice(f"{present} was edited after the last build, and is now written anew. Your version is kept as {copy}.")
-    storage.make_folder(os.path.join(staging, shard_index.INDEX_FOLDER))
     for name in (LABELS_FILE, _WRITTEN_LABELS):
         write_class_names(os.path.join(staging, name), names)
 

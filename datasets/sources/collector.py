@@ -14,6 +14,7 @@ from ..photos.photo import Photo
 from ..photos.splits import TRAIN, held_out_first
 from . import numbers
 from .columns import Choice, choose_columns, describe
+from .formats import read_listing
 from .image_paths import no_image_exists
 from .labelling import SPACE, RowReader, parts_of
 from .listing import Entry, Listing
@@ -25,17 +26,24 @@ _MOST_SPLITS = 20
 
 class Collector:
     def __init__(self, settings: BuildSettings) -> None:
-        self.settings, self.spool = settings, Spool()
+        self.settings, self._spool = settings, Spool()
         self.first_choice: Choice | None = None
         self._images: dict[str, Photo] = {}
         self._declared: dict[str, None] = {}
         self._keeps_order = False
         self._descriptions: set[str] = set()
 
-    def add_images(self, images: Iterable[Photo]) -> None:
-        self._images |= {image.name: image for image in images}
+    def add_images(self, images: Iterable[Photo], split: str, prefix: str) -> None:
+        for each in images:
+            name = os.path.join(prefix, each.name)
+            self._images[name] = dataclasses.replace(each, name=name, split=held_out_first(split, each.split))
 
-    def add_listing(self, file: Listing, split: str = "", prefix: str = "") -> None:
+    def add_file(self, path: str, split: str, root: str) -> None:
+        folder = os.path.relpath(os.path.dirname(path) or ".", root or ".")
+        prefix = "" if self.settings.image_directory or folder == "." else folder
+        self.add_listing(read_listing(path, self.settings, self._spool), split, prefix)
+
+    def add_listing(self, file: Listing, split: str, prefix: str) -> None:
         """`prefix` is the file's folder within the source."""
         choice = choose_columns(file, self.settings, self.first_choice)
         if (description := describe(file, choice)) not in self._descriptions:
@@ -50,7 +58,7 @@ class Collector:
             name = images[0].name.removeprefix(f"{prefix}/") if prefix else images[0].name
             raise no_image_exists(file.path, name, f"{file.unit} {images[0].line}", self.settings)
         _check_for_ids(file, choice, images)
-        self.add_images(images if file.unit == "line" else (dataclasses.replace(each, line=0) for each in images))
+        self._images |= {x.name: x if file.unit == "line" else dataclasses.replace(x, line=0) for x in images}
 
     def source(self) -> Source:
         images, settings, choice = list(self._images.values()), self.settings, self.first_choice

@@ -1,7 +1,6 @@
 """Works out what a folder holds: class folders, split folders, a table beside its images, or shards."""
 
 import collections
-import dataclasses
 import glob
 import os
 import re
@@ -13,12 +12,11 @@ from ...base.console import counted, notice
 from ...base.errors import UserError, listing
 from ...settings.build import BuildSettings, TableFlags
 from ...settings.options import options_of
-from ..photos.splits import GALLERY, QUERY, TEST, TRAIN, held_out_first, split_called, split_within, splits_of_files
+from ..photos.splits import GALLERY, QUERY, TEST, TRAIN, split_called, split_within, splits_of_files
 from ..records.shard_names import require_whole_sets
 from .class_folders import has_images, is_sidecar, read_class_folders, visible
 from .collector import Collector
 from .columns import NO_SPLITS
-from .formats import read_listing
 from .image_paths import IMAGE_NAME, IMAGES_FOLDER
 from .listing import NoLabels
 from .naming import pattern_advice
@@ -74,8 +72,7 @@ def read_files(paths: Sequence[str], root: str, collector: Collector) -> None:
             notice(f"the files' names give the splits {found}. With --split_column={NO_SPLITS} they are ignored.")
     for path in sorted(paths, key=lambda path: (splits[path] != TRAIN, path)):
         try:
-            file = read_listing(path, collector.settings, collector.spool)
-            collector.add_listing(file, splits[path], _prefix(path, root, collector.settings))
+            collector.add_file(path, splits[path], root)
         except NoLabels as error:
             if splits[path] in ("", TRAIN) or len(paths) == 1:
                 raise
@@ -117,7 +114,7 @@ def _read_part(folder: Path, inner: Sequence[Path], split: str, root: Path, coll
     prefix = "" if folder == root else folder.name
     is_flat = not inner or bool(split and [each.name for each in inner] == [IMAGES_FOLDER])
     if settings.label_pattern:
-        _add_folders(folder, prefix, split, collector)
+        collector.add_images(read_class_folders(str(folder), settings), split, prefix)
     elif inner and all(each.with_name(f"{each.name}_stats.json").exists() for each in inner):  # As img2dataset writes.
         for shard in inner:
             collector.add_listing(read_unpacked(str(shard), settings), split, prefix)
@@ -127,8 +124,7 @@ def _read_part(folder: Path, inner: Sequence[Path], split: str, root: Path, coll
         if len(tables) > 1:
             commands = [f"--source={shlex.quote(str(table))}" for table in tables]
             raise UserError(f"{folder} holds several tables. Choose the one with the labels:{listing(commands, 5)}")
-        file = read_listing(str(tables[0]), settings, collector.spool)
-        collector.add_listing(file, split, "" if settings.image_directory else prefix)
+        collector.add_file(str(tables[0]), split, str(root))
     elif is_flat and split:
         raise NoLabels(f"{folder} holds neither class folders nor a table. {_advice(root, [folder])}")
     elif tables and len(inner) == 1 and (split or settings.split) == TRAIN:
@@ -136,19 +132,12 @@ def _read_part(folder: Path, inner: Sequence[Path], split: str, root: Path, coll
             f"{folder} has all its images in {inner[0].name}, which would be the only class. {_advice(folder, inner)}"
         )
     else:
-        _add_folders(folder, prefix, split, collector)
+        collector.add_images(read_class_folders(str(folder), settings), split, prefix)
         if tables:
             notice(
                 f"the folders in {folder} are taken for the classes. To take the labels from {tables[0].name}, "
                 "give that file as --source, or add --label_column."
             )
-
-
-def _add_folders(folder: Path, prefix: str, split: str, collector: Collector) -> None:
-    collector.add_images(
-        dataclasses.replace(each, name=os.path.join(prefix, each.name), split=held_out_first(split, each.split))
-        for each in read_class_folders(str(folder), collector.settings)
-    )
 
 
 def _image_folders(folder: Path) -> list[Path]:
@@ -192,11 +181,6 @@ def _shards_to_read(root: Path, inner: Sequence[Path], tables: Sequence[Path]) -
 def _pattern_of(shard: Path) -> str:
     folder = shard.parent.with_name("*") if split_within(shard.parent.name) else shard.parent
     return str(folder / re.sub(r"-[0-9].*", "-*", _SHARD.sub(r"*.\1", shard.name)))
-
-
-def _prefix(path: str, root: str, settings: BuildSettings) -> str:
-    folder = os.path.relpath(os.path.dirname(path) or ".", root or ".")
-    return "" if settings.image_directory or folder == "." else folder
 
 
 def _advice(root: Path, folders: Sequence[Path]) -> str:

@@ -16,7 +16,7 @@ from ..photos.splits import TRAIN, VALIDATION
 from .collector import Collector
 from .columns import NO_SPLITS
 from .folders import read_files, read_folder, table_flags
-from .formats import IDX, TEXT, format_of, read_listing
+from .formats import IDX, TEXT, format_of
 from .idx import read_idx
 from .landmarks import read_landmarks
 from .naming import with_copies_grouped, with_subjects_grouped
@@ -51,7 +51,7 @@ def _read_path(settings: BuildSettings) -> Source:
     if os.path.isdir(path):
         read_folder(Path(path), collector)
     elif kind == TEXT:  # Its name tells no split: test.csv may be anyone's first try.
-        collector.add_listing(read_listing(path, settings, collector.spool))
+        collector.add_file(path, "", os.path.dirname(path))
     else:
         files = sorted({file for each in _without_braces(path) for file in _files_matching(each)})
         read_files(files, os.path.commonpath([os.path.dirname(os.path.abspath(each)) for each in files]), collector)
