@@ -17,17 +17,16 @@ from ..settings.inspection import DiagnoseSettings
 from ..trainer.distribute import strategies
 from ..trainer.logdir import checkpoints
 
+_MEANINGS = {
+    "read": "records from storage",
+    "decode": "decoding, and cropping or resizing",
+    "augment": "the other ops, and mixing",
+    "model": "forward, backward and update",
+}
+_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
 
-@dataclasses.dataclass(frozen=True)
-class Diagnosis:
-    rates: Rates
-    remedies: list[Remedy]
-    steps_left: int
-    batch_size: int
 
-
-def diagnose(settings: DiagnoseSettings) -> Diagnosis | None:
-    """Only the chief gets the result."""
+def run(settings: DiagnoseSettings) -> None:
     request, seconds = settings.request, settings.seconds_per_stage
     with connect(request, trains=False) as cluster, contextlib.ExitStack() as stack:
         with cluster.together("start"):
@@ -39,43 +38,27 @@ def diagnose(settings: DiagnoseSettings) -> Diagnosis | None:
         cluster.require_agreement(plan.shared_facts())
         state, loaded = plan.new_state(cluster)
         say_summary(plan, cluster, state, loaded, names_logdir=earlier is not None)
-        measured = measure(plan, cluster, state, seconds)
-    if not cluster.is_chief:
-        return None
-    steps_left = max(plan.settings.max_iters - steps_taken, 0) or plan.settings.max_iters
-    remedies = find_remedies(plan, cluster, measured, seconds / 3)
-    return Diagnosis(measured.rates, remedies, steps_left, plan.settings.batch_size)
+        rates, samples = measure(plan, cluster, state, seconds)
+    if cluster.is_chief:
+        steps_left = max(plan.settings.max_iters - steps_taken, 0) or plan.settings.max_iters
+        remedies = find_remedies(plan, cluster, rates, samples, seconds / 3)
+        _report(rates, remedies, steps_left, plan.settings.batch_size)
 
 
-_MEANINGS = {
-    "read": "records from storage",
-    "decode": "decoding, and cropping or resizing",
-    "augment": "the other ops, and mixing",
-    "model": "forward, backward and update",
-}
-_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60))
-
-
-def run(settings: DiagnoseSettings) -> None:
-    if found := diagnose(settings):
-        print(report(found.rates, found.remedies, found.steps_left, found.batch_size))
-
-
-def report(rates: Rates, remedies: Sequence[Remedy], steps_left: int, batch_size: int) -> str:
+def _report(rates: Rates, remedies: Sequence[Remedy], steps_left: int, batch_size: int) -> None:
     seconds = steps_left * batch_size / rates.together
     timed = {stage: rate for stage, rate in rates.by_stage.items() if math.isfinite(rate)}
-    lines = [f"{'Stage':<9}{'Images/s':>11}"]
+    print(f"{'Stage':<9}{'Images/s':>11}")
     for stage, rate in timed.items():
-        mark = "  <- the slowest" * (stage == rates.bottleneck)
-        lines.append(f"{stage:<9}{rate:>11,.1f}  {_MEANINGS[stage]}{mark}")
-    lines += [
-        f"{'together':<9}{rates.together:>11,.1f}" + "  all stages, on the same cores" * rates.shares_cores,
-        "",
-        f"{counted(steps_left, 'step')} would take {duration(seconds)}, without validation and saving.",
-        "",
-        *_remedy_lines(remedies, seconds),
-        "",
-    ]
+        print(f"{stage:<9}{rate:>11,.1f}  {_MEANINGS[stage]}" + "  <- the slowest" * (stage == rates.bottleneck))
+    print(f"{'together':<9}{rates.together:>11,.1f}" + "  all stages, on the same cores" * rates.shares_cores)
+    print(f"\n{counted(steps_left, 'step')} would take {duration(seconds)}, without validation and saving.\n")
+    if remedies:
+        print("Remedies, each with the speed-up of the whole run and its time then:")
+    else:
+        print("No change of flags or data that is known to evenstep would gain a tenth.")
+    for each in remedies:
+        print(f"  {each.gain:.1f}x ({each.basis}), {duration(seconds / each.gain)}\n      {each.advice}")
     result = {
         **{stage: round(timed[stage], 2) if stage in timed else None for stage in _MEANINGS},
         "together": round(rates.together, 2),
@@ -83,18 +66,9 @@ def report(rates: Rates, remedies: Sequence[Remedy], steps_left: int, batch_size
         "projected_seconds": round(seconds, 1),
         "remedies": [dataclasses.asdict(each) | {"gain": round(each.gain, 2)} for each in remedies],
     }
-    return "\n".join([*lines, to_json(result)])
+    print(f"\n{to_json(result)}")
 
 
 def duration(seconds: float) -> str:
     unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("seconds", 1))
     return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
-
-
-def _remedy_lines(remedies: Sequence[Remedy], seconds: float) -> list[str]:
-    if not remedies:
-        return ["No change of flags or data that is known to evenstep would gain a tenth."]
-    lines = ["Remedies, each with the speed-up of the whole run and its time then:"]
-    for each in remedies:
-        lines += [f"  {each.gain:.1f}x ({each.basis}), {duration(seconds / each.gain)}", f"      {each.advice}"]
-    return lines

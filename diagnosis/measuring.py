@@ -28,14 +28,8 @@ _NEGLIGIBLE_SHARE = 0.2
 _MOST_IMAGES_TIMED = 10**6
 
 
-@dataclasses.dataclass(frozen=True)
-class Measurements:
-    rates: Rates
-    samples: list[bytes]  # Some of the encoded images, to try remedies on.
-
-
-def measure(plan: Plan, cluster: Cluster, state: TrainState, seconds: float) -> Measurements:
-    """`seconds` is for each timing."""
+def measure(plan: Plan, cluster: Cluster, state: TrainState, seconds: float) -> tuple[Rates, list[bytes]]:
+    """`seconds` is for each timing. Also returns some of the encoded images, to try remedies on."""
     plan = _with_short_steps(plan, cluster)
     feed = plan.training_feed()
     if isinstance(feed, TrainingFeed):
@@ -45,7 +39,7 @@ def measure(plan: Plan, cluster: Cluster, state: TrainState, seconds: float) -> 
     with _from_anywhere(plan, feed) as first_step:
         on_device, model, together = _time_steps(plan, cluster, state, feed, first_step, seconds)
     together = min(together, read)  # A short timing may use only records that were prefetched.
-    return Measurements(Rates(read, decode, augment, on_device, model, together, cluster.device_type == "CPU"), samples)
+    return Rates(read, decode, augment, on_device, model, together, cluster.device_type == "CPU"), samples
 
 
 @contextlib.contextmanager

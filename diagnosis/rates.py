@@ -25,10 +25,6 @@ class Rates:
     def bottleneck(self) -> str:
         return min(self.by_stage, key=self.by_stage.__getitem__)
 
-    @property
-    def host(self) -> float:
-        return _in_series(self.decode, self.augment_on_host)
-
     def gain_if(self, **speed_ups: float) -> float:
         """By how much the whole run would speed up if these stages did, by these factors."""
         changes = {name: getattr(self, name) * by for name, by in speed_ups.items()}
@@ -40,8 +36,8 @@ class Rates:
 
     def _limit(self) -> float:
         """Reading mostly waits, so it overlaps with the rest. Stages on the same processor add up."""
-        device = _in_series(self.augment_on_device, self.model)
-        return min(self.read, _in_series(self.host, device) if self.shares_cores else min(self.host, device))
+        host, device = _in_series(self.decode, self.augment_on_host), _in_series(self.augment_on_device, self.model)
+        return min(self.read, _in_series(host, device) if self.shares_cores else min(host, device))
 
 
 def _in_series(*rates: float) -> float:
