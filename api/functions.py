@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 
     from ..datasets.building.builder import Built
     from ..datasets.photos.photo import Photo
-    from ..inference.describer import Describer
     from ..inference.model import TrainedModel
-    from ..inference.prediction import Predictor
     from ..retrieval.indexing import Indexed
     from ..retrieval.searcher import Searcher
     from ..retrieval.updating import Changes
@@ -144,8 +142,13 @@ class Model:
     """Its methods take an image or a list of them: paths, folders, globs, bytes, Pillow images or uint8 arrays."""
 
     def __init__(self, model: "TrainedModel") -> None:
+        from ..inference.describer import Describer
+        from ..inference.prediction import Predictor
+
+        # Each is made at its first use, since not every model can both classify and describe.
+        self._predictor = functools.cache(functools.partial(Predictor, model))  # By batch size.
+        self._describer = functools.cache(functools.partial(Describer, model))
         self._model = model
-        self._predictors: dict[int, Predictor] = {}  # By batch size.
         self.class_names = list(model.class_names)
 
     def predict(
@@ -154,22 +157,12 @@ class Model:
         """The lines of `predict`. An image that is no file has None for its `path`."""
         numbers = flags.read_keywords("predict", {"top_k": top_k, "batch_size": batch_size, "min_score": min_score})
         with session():
-            from ..inference.prediction import Predictor
-
-            if (size := numbers.pop("batch_size", 32)) not in self._predictors:
-                self._predictors[size] = Predictor(self._model, size)
-            return list(self._predictors[size].predict(_photos(images), **numbers))
+            return list(self._predictor(numbers.pop("batch_size", 32)).predict(_photos(images), **numbers))
 
     def embed(self, images: Any) -> "np.ndarray":
         """The descriptors that `index` would store: a row of unit length for each image."""
         with session():
-            return self._describer.embed(_photos(images))
-
-    @functools.cached_property
-    def _describer(self) -> "Describer":
-        from ..inference.describer import Describer
-
-        return Describer(self._model)
+            return self._describer().embed(_photos(images))
 
 
 class Index:

@@ -57,7 +57,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("saved", "model.onnx"):
             settings = flags.parse("export", [*choice, "--export_kind=global", f"--export_path={folder}/{name}"])
-            print(*export(settings).checks, sep="\n", file=sys.stderr)
+            print(export(settings), file=sys.stderr)
         loaded, session = tf.saved_model.load(f"{folder}/saved"), onnxruntime.InferenceSession(f"{folder}/model.onnx")
     expected = Describer(open_model(settings)).embed([*map(Photo.of, files)])
     in_onnx = [session.run(None, {"images": np.asarray(read_picture(each).rgb)[None]})[0][0] for each in files]

@@ -29,7 +29,7 @@ def measure(settings: ExportSettings, images: np.ndarray, labels: np.ndarray) ->
     from evenstep.commands.export import export
     from evenstep.exporting.tflite import outputs_of
 
-    print(*export(settings).checks, sep="\n", file=sys.stderr)
+    print(export(settings), file=sys.stderr)
     content, started = Path(settings.export_path).read_bytes(), time.process_time()
     top1 = float((outputs_of(content, images).argmax(axis=1) == labels).mean())
     milliseconds = (time.process_time() - started) / len(images) * 1000

@@ -4,54 +4,48 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..base.console import counted, progress_bar
+from ..base.console import counted
 from ..base.errors import UserError
 from ..datasets.photos.finding import find_photos, raise_unreadable
 from ..datasets.photos.photo import Photo
-from ..inference.encoder import Outcome
 from ..retrieval.index_store import Descriptors
 from ..retrieval.indexing import describer_for, new_describer, note_stale, refuse_other_flags
 from ..retrieval.manifest import require_manifest
-from ..retrieval.vector_files import check_outputs, fits_a_line, paths_file, write_vectors
+from ..retrieval.staleness import stale_among
+from ..retrieval.vector_files import check_outputs, paths_file, write_vectors
 from ..settings.retrieval import EmbedSettings
 
-
-def embed(settings: EmbedSettings) -> tuple[tuple[int, int], dict[str, str]]:
-    """Returns the shape of what was written, and the reason for each photo that was left out."""
-    check_outputs(settings.output)
-    paths, outcomes = _described(settings) if settings.images else _stored(settings)
-    problems = {}
-
-    def rows() -> Iterator[tuple[str, np.ndarray]]:
-        with progress_bar("Describing", len(paths), unit=" photos") as bar:
-            for path, outcome in zip(paths, outcomes, strict=True):
-                if isinstance(outcome, str) or not fits_a_line(path):
-                    problems[path] = outcome if isinstance(outcome, str) else "its path has a line break"
-                else:
-                    yield path, outcome
-                bar.update()
-
-    return write_vectors(settings.output, rows()), problems
-
-
-def _described(settings: EmbedSettings) -> tuple[list[str], Iterator[Outcome]]:
-    photos, folder = find_photos(settings.images), settings.index_path
-    describer = describer_for(require_manifest(folder), settings, folder) if folder else new_describer(settings)
-    return [photo.name for photo in photos], describer.encode(describer.model.levelled(photos))
-
-
-def _stored(settings: EmbedSettings) -> tuple[list[str], Iterator[Outcome]]:
-    folder = settings.index_path
-    refuse_other_flags(require_manifest(folder), settings, folder)
-    if not len(stored := Descriptors(folder)):
-        raise UserError(f"The index in {folder} has no photos. Name some with --images.")
-    note_stale(stored)
-    paths = sorted(entry.path for entry in stored)
-    return paths, (stored.vectors_at([stored.row_of(path)])[0] for path in paths)
+_Vectors = Iterator[tuple[int, np.ndarray]]  # Each with the position of its photo.
 
 
 def run(settings: EmbedSettings) -> None:
-    (count, width), problems = embed(settings)
+    check_outputs(settings.output)
+    problems: dict[int, str] = {}
+    photos, vectors = _described(settings, problems) if settings.images else _stored(settings)
+
+    def rows() -> Iterator[tuple[str, np.ndarray]]:
+        for number, vector in vectors:
+            if (path := photos[number].name).splitlines() == [path]:
+                yield path, vector
+            else:
+                problems[number] = "its path has a line break"
+
+    count, width = write_vectors(settings.output, rows())
     if count:
         print(f"{settings.output}: {counted(count, 'descriptor')} of width {width}, for {paths_file(settings.output)}")
-    raise_unreadable([*map(Photo.of, problems)], dict(enumerate(problems.values())), "descriptor")
+    raise_unreadable(photos, problems, "descriptor")
+
+
+def _described(settings: EmbedSettings, problems: dict[int, str]) -> tuple[list[Photo], _Vectors]:
+    photos, folder = find_photos(settings.images), settings.index_path
+    describer = describer_for(require_manifest(folder), settings, folder) if folder else new_describer(settings)
+    return photos, describer.readable(describer.model.levelled(photos), problems, "Describing")
+
+
+def _stored(settings: EmbedSettings) -> tuple[list[Photo], _Vectors]:
+    stored = Descriptors(settings.index_path)
+    refuse_other_flags(stored.manifest, settings, settings.index_path)
+    if not (paths := sorted(stored.paths)):
+        raise UserError(f"The index in {settings.index_path} has no photos. Name some with --images.")
+    note_stale(stale_among(stored))
+    return [*map(Photo.of, paths)], enumerate(map(stored.vector_of, paths))

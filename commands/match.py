@@ -13,7 +13,7 @@ from ..retrieval import matching
 from ..settings.retrieval import MatchSettings
 
 
-def match_pair(settings: MatchSettings) -> matching.Match:
+def run(settings: MatchSettings) -> None:
     if settings.output:
         check_path(settings.output)
     describer = Describer(open_model(settings), max_side=settings.max_side)
@@ -22,7 +22,8 @@ def match_pair(settings: MatchSettings) -> matching.Match:
     found = matching.match(*(describer.local_features(Photo.of(each)) for each in (first, second)))
     if settings.output:
         write_picture(settings.output, matching.draw_match((first, second), found))
-    return found
+    affine = None if found.affine is None else found.affine.round(5).tolist()
+    print_json({"inliers": len(found.inliers), "affine": affine})
 
 
 def _read(path: str, describer: Describer) -> Image.Image:
@@ -30,10 +31,3 @@ def _read(path: str, describer: Describer) -> Image.Image:
         return describer.model.read(path).rgb
     except UnreadableImage as error:
         raise UserError(f"{path} cannot be read as an image: {error}. Check --images.") from None
-
-
-def run(settings: MatchSettings) -> None:
-    found = match_pair(settings)
-    print_json(
-        {"inliers": len(found.inliers), "affine": None if found.affine is None else found.affine.round(5).tolist()}
-    )

@@ -1,7 +1,6 @@
 """`search`: one JSON line per query, with the photos of the index that are most like it."""
 
 import dataclasses
-import functools
 import io
 import os
 import sys
@@ -12,24 +11,17 @@ import numpy as np
 from ..base.console import counted, notice, print_json, say
 from ..base.errors import UserError, listing
 from ..base.files import outputs
-from ..base.files.text import normalized, trimmed, unquoted
-from ..datasets.building.encoding import forms_of
-from ..datasets.images.origins import Origin
-from ..datasets.images.reading import UnreadableImage, read_picture, rgb_or_none
+from ..base.files.text import trimmed, unquoted
 from ..datasets.photos.finding import find_photos, raise_unreadable
-from ..datasets.photos.photo import Photo, identity_of
+from ..datasets.photos.photo import Photo
 from ..datasets.photos.splits import ASKING
-from ..inference.model import TrainedModel
 from ..retrieval.indexing import HOW_TO_UPDATE
 from ..retrieval.photos import source_photos
-from ..retrieval.recognition import VOTERS
 from ..retrieval.results_page import report_page
 from ..retrieval.searcher import Answer, Searcher
 from ..scoring.result_files import image_id, recognition_table, require_own_ids
 from ..scoring.revisited import read_ground_truth
 from ..settings.retrieval import SearchSettings
-
-_COSINE_OF_A_COPY = 0.9999
 
 
 def search(settings: SearchSettings) -> Iterator[Answer]:
@@ -45,9 +37,13 @@ def search(settings: SearchSettings) -> Iterator[Answer]:
         if (settings.report or settings.output) and "error" not in answer:
             answers.append(answer)
     if settings.report and answers:
-        _write_report(settings.report, answers, queries, searcher)
+        with searcher.current() as stored:
+            page = report_page(answers, queries, stored, searcher.describer.model.white_level)
+        outputs.write(settings.report, page, "report")
+        say(f"Report: {settings.report}")
     if settings.output and answers:
-        _write_table(settings.output, answers)
+        outputs.write(settings.output, recognition_table(answers), "output")
+        say(f"Labels: {settings.output}")
     raise_unreadable(queries, problems, "answer")
     if failures:
         raise UserError(f"{counted(failures, 'path')} got an `error` in place of an answer.")
@@ -84,9 +80,8 @@ def _open(settings: SearchSettings, queries: Sequence[Photo]) -> Searcher:
 
 
 def _as_they_come(searcher: Searcher, settings: SearchSettings) -> Iterator[Answer]:
-    searcher.describer.embed(
-        [Photo.of(np.zeros((8, 8, 3), np.uint8))]
-    )  # So that the first query is as fast as the others.
+    # So that the first query is as fast as the others.
+    searcher.describer.embed([Photo.of(np.zeros((8, 8, 3), np.uint8))])
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="surrogateescape")  # A file's name need not be valid text.
     say("Ready for one path a line.")
@@ -108,41 +103,6 @@ def _warn_of_stale(answer: Answer) -> bool:
     if stale:
         notice(f"{stale['path']} is {stale['stale']}, and such results are marked `stale`. {HOW_TO_UPDATE}")
     return bool(stale)
-
-
-def _write_report(path: str, answers: list[Answer], queries: Sequence[Photo], searcher: Searcher) -> None:
-    """Without a --source, a query has the label of its own entry, or its folder's name if that is a label."""
-    images, truths = {each.name: each.origin for each in queries}, {each.name: each.class_name for each in queries}
-    with searcher.current() as stored:
-        labels = {entry.label for entry in stored} if stored.has_labels else set()
-        for query in (answer["query"] for answer in answers if not truths.get(answer["query"])):
-            entry = stored.get(os.path.abspath(query))
-            folder = normalized(os.path.basename(os.path.dirname(os.path.abspath(query))))
-            truths[query] = (entry and entry.label) or (folder if folder in labels else None)
-        known = [answer for answer in answers if labels and truths[answer["query"]]]
-        seen = {answer["query"] for answer in known if stored.get(os.path.abspath(answer["query"]))}
-    model = searcher.describer.model
-    seen |= {each["query"] for each in known if _is_seen(images.get(each["query"], str(each["query"])), each, model)}
-    read = functools.partial(rgb_or_none, white_level=model.white_level)
-    page = report_page(answers, lambda name: read(images.get(name, name)), truths if labels else {}, labels, seen)
-    outputs.write(path, page, "report")
-    say(f"Report: {path}")
-
-
-def _is_seen(query: Origin, answer: Answer, model: TrainedModel) -> bool:
-    """Whether the model has learnt the query, or it has found a copy of itself."""
-    try:
-        forms = forms_of(read_picture(query, model.white_level), model.learnt.sides)
-    except UnreadableImage:
-        return False
-    nearest = answer["results"][:VOTERS] if (answer["score"] or 0) > _COSINE_OF_A_COPY else []
-    found = filter(None, (rgb_or_none(each["path"], model.white_level) for each in nearest))
-    return bool(model.learnt.has(forms)) or any(identity_of(each) in forms for each in found)
-
-
-def _write_table(path: str, answers: list[Answer]) -> None:
-    outputs.write(path, recognition_table(answers), "output")
-    say(f"Labels: {path}")
 
 
 def run(settings: SearchSettings) -> None:

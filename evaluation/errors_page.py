@@ -13,7 +13,6 @@ from ..datasets.images.reading import rgb_or_none
 from .predictions import Predictions
 
 _MOST_ERRORS, _MOST_PAIRS, _PHOTOS_A_PAIR = 100, 15, 4
-_Figure = Callable[[int], str]
 
 
 def errors_page(found: Predictions, scores: Mapping[str, Any], origin: str) -> Iterator[str]:
@@ -35,7 +34,7 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], origin: str) -> I
         yield pages.gallery(map(figure, wrong[:_MOST_ERRORS]))
 
 
-def _confused_pairs(found: Predictions, wrong: list[int], figure: _Figure) -> Iterator[str]:
+def _confused_pairs(found: Predictions, wrong: list[int], figure: Callable[[int], str]) -> Iterator[str]:
     labels, by_pair = found.rows["labels"], collections.defaultdict(list)
     for row in wrong:
         by_pair[labels[row], found.rows["predicted"][row]].append(row)
@@ -49,11 +48,9 @@ def _confused_pairs(found: Predictions, wrong: list[int], figure: _Figure) -> It
 
 
 def _figure(found: Predictions, row: int) -> str:
-    photo = rgb_or_none(found.photos[row].origin)
+    picture, name = pages.picture(rgb_or_none(found.photos[row].origin)), found.photos[row].name
     if found.is_right[row]:
-        return pages.figure(pages.picture(photo), f"For comparison: {found.label(row)}", found.photos[row].name)
+        return pages.figure(picture, f"For comparison: {found.label(row)}", name)
     sureness = "" if (confidence := found.confidence(row)) is None else f" ({confidence:.0%})"
     heading = f"Predicted {found.predicted(row) or 'nothing'}{sureness}"
-    return pages.figure(
-        pages.picture(photo), heading, f"Labelled {found.label(row) or 'nothing'}", found.photos[row].name
-    )
+    return pages.figure(picture, heading, f"Labelled {found.label(row) or 'nothing'}", name)

@@ -23,7 +23,6 @@ from ..inference import lineage
 from ..inference.model import TrainedModel, open_model
 from ..inference.prediction import Predictor
 from ..models.tasks.task import has_own_descriptors
-from ..retrieval.recognition import Recognition
 from ..scoring import retrieval
 from ..scoring.classes import scores_by_set
 from ..scoring.intervals import mean_interval
@@ -62,13 +61,13 @@ def evaluate(settings: EvalSettings) -> Report:
     }
     answers = predictions.of(*by_set[""], [*model.class_names, *model.other_classes]) if "" in by_set else None
     scores = scores_by_set({name: rows for name, (_, rows) in by_set.items()}) | (answers.scores() if answers else {})
-    searched, votes = None, list[Recognition]()
+    searched = None
     if sets.queries:
-        searched, votes, more = _search(model, sets, strangers, settings)
+        searched, more = _search(model, sets, strangers, settings)
         scores |= more
     elif strangers:
         scores |= _unknown_by_classifier(model, answers, strangers, settings)
-    return Report(scores | sets.learnt_counts, answers, searched, votes, settings)
+    return Report(scores | sets.learnt_counts, answers, searched, settings)
 
 
 def _of_source(model: TrainedModel, settings: EvalSettings) -> _Sets:
@@ -123,9 +122,7 @@ def _of_records(model: TrainedModel, settings: EvalSettings) -> _Sets:
         queries = record_sets.with_groups(queries, by_lookalikes)
     elif _searches_in_training(model, settings) and "" in labelled and labelled[""][1].ndim == 1:
         if (train := lineage.training_records(model.logdir)) is None:
-            notice(
-                "the run's training data is gone, so there is nothing to search in. To score its search, add --source."
-            )
+            notice("the run's training data is gone, so there is nothing to search in. Add --source to score search.")
         else:
             held_out = labelled[""][0]
             queries = [held_out[n] for n in record_sets.sample(np.arange(len(held_out)), flags.validation_examples)]
@@ -155,10 +152,9 @@ def _data_flags(model: TrainedModel, settings: EvalSettings) -> TrainFlags:
         typed = unnamed | {"source": "", "split_by": ""} | dataset | typed
         if typed["dataset"] != recorded.dataset:  # The run's keys and offset were for other data.
             typed = {"image_key": "", "label_key": "", "label_offset": 0} | typed
-    flags: TrainFlags = dataclasses.replace(
-        recorded, **typed, num_classes=recorded.num_classes + len(model.other_classes)
-    )
-    flags = dataclasses.replace(with_anchored_paths(flags), split_by=settings.split_by or flags.split_by)
+    typed["num_classes"] = recorded.num_classes + len(model.other_classes)
+    flags = with_anchored_paths(dataclasses.replace(recorded, **typed))
+    flags = dataclasses.replace(flags, split_by=settings.split_by or flags.split_by)
     flags = with_source_queries(flags) if _searches_in_training(model, settings) else flags
     if not scored_refs(flags):
         raise UsageError(
@@ -170,8 +166,8 @@ def _data_flags(model: TrainedModel, settings: EvalSettings) -> TrainFlags:
 
 def _search(
     model: TrainedModel, sets: _Sets, strangers: list[Photo], settings: EvalSettings
-) -> tuple[retrieval.Searched, list[Recognition], dict[str, Any]]:
-    """What was found, the vote on each query, and the scores."""
+) -> tuple[retrieval.Searched, dict[str, Any]]:
+    """What was found, and its scores."""
     describing = Describing(describer_of(model), model, strangers, sets.queries, sets.gallery)
     with progress_bar("Describing", describing.steps, unit=" batches") as bar:
         unknown, queries, gallery = describing.run(lambda: bar.update() or True, sets.tolerance) or []
@@ -181,23 +177,17 @@ def _search(
             "No query has a photo of its class to find, other than its copies and those of its own group. Add photos "
             "to the classes."
         )
-    votes, groups = retrieval.recognitions(searched.queries, gallery), inseparable(searched.queries.photos)
+    votes, groups = searched.votes, inseparable(searched.queries.photos)
     scores: dict[str, Any] = searched.scores()
     scores |= {f"{name}_interval": mean_interval(each, groups) for name, each in searched.by_query().items()}
     truths = (each.class_name for each in searched.queries.photos)
     scores["vote_top1"] = float(np.mean([vote.label == truth for vote, truth in zip(votes, truths, strict=True)]))
     if strangers:
-        known, strange = (
-            [each.score or 0.0 for each in some] for some in (votes, retrieval.recognitions(unknown, gallery))
-        )
-        scores |= _separation(
-            np.array(known),
-            groups,
-            np.array(strange),
-            settings,
-            "`search`, in an index of the photos that were searched in, made without --scales and --max_side",
-        )
-    return searched, votes, scores
+        known = [vote.score or 0.0 for vote in votes]
+        strange = [vote.score or 0.0 for vote in retrieval.recognitions(unknown, gallery)]
+        use = "`search`, in an index of the photos that were searched in, made without --scales and --max_side"
+        scores |= _separation(np.array(known), groups, np.array(strange), settings, use)
+    return searched, scores
 
 
 def _unknown_by_classifier(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from ..base.console import counted, progress_bar
+from ..base.console import counted
 from ..base.errors import UserError, listing
 from ..base.files import storage
 from ..classes.targets import Targets
@@ -51,11 +51,11 @@ def classified(
         return values_by_example(model.task, view.normalised(pixels), targets_of(tf.minimum(numbers, count - 1)))
 
     encoder = Encoder[int](model.cluster, lambda n: (view.pixels(photos[n].origin), labels[n]), compute, batch_size)
-    with progress_bar("Scoring", len(photos), iterable=encoder.encode(range(len(photos)), _readers(photos))) as bar:
-        outcomes = list(bar)
-    tolerance.admit(photos, {number: each for number, each in enumerate(outcomes) if isinstance(each, str)})
-    kept = [number for number, each in enumerate(outcomes) if not isinstance(each, str)]
-    rows = {tag: np.array([outcomes[number][tag] for number in kept]) for tag in outcomes[kept[0]]}
+    problems: dict[int, str] = {}
+    values = dict(encoder.readable(range(len(photos)), problems, "Scoring", _readers(photos)))
+    tolerance.admit(photos, problems)
+    kept = list(values)
+    rows = {tag: np.array([each[tag] for each in values.values()]) for tag in values[kept[0]]}
     is_lacking = labels[kept].reshape(len(kept), -1).max(axis=1) >= count
     for tag in rows.keys() - set(ANSWERS):
         rows[tag][is_lacking] = rows[tag][~is_lacking].mean() if tag == "loss" and not is_lacking.all() else 0
@@ -101,14 +101,9 @@ class Describing:
 
 def describer_of(model: TrainedModel) -> Encoder[Photo]:
     """That of `index`. A backbone of one size, which `index` refuses, sees its classifier's crop."""
-    if not model.backbone.has_one_size:
-        return Describer(model)
-    view = CropView(model)
-    return Encoder(
-        model.cluster,
-        lambda photo: (view.pixels(photo.origin),),
-        lambda x: unit_descriptors(model.task, view.normalised(x)),
-    )
+    if model.backbone.has_one_size:
+        return CropView(model).encoder(lambda images: unit_descriptors(model.task, images))
+    return Describer(model)
 
 
 def _readers(photos: Sequence[Photo]) -> int:

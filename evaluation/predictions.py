@@ -1,18 +1,21 @@
-"""What a classifier answered for each image of a validation set, and the scores that need more than a mean."""
+"""What a classifier answered for each photo of a set: its tables, and the scores that need more than a mean."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
+from sklearn.metrics import confusion_matrix
 
 from ..datasets.photos.groups import inseparable
 from ..datasets.photos.photo import Photo
-from ..scoring.classes import Rows, is_multi_label, macro_top1
+from ..scoring.classes import Rows, class_scores, is_multi_label, macro_top1
 from ..scoring.intervals import mean_interval
 
-COLUMNS = ("id", "label", "predicted", "score", "correct", "group")
+Table = Iterator[Sequence[Any]]
+_MOST_COLUMNS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +54,34 @@ class Predictions:
         """The probability of each image's likeliest class."""
         return self.rows.get("confidence")
 
-    def table(self) -> Iterator[Sequence[Any]]:
-        yield COLUMNS
+    def tables(self) -> dict[str, Table]:
+        of_classes = {"per_class.csv": self._by_class(), "confusion.csv": self._confusions()}
+        return {"predictions.csv": self._by_photo()} | (of_classes if self.has_one_label else {})
+
+    def _by_photo(self) -> Table:
+        yield "id", "label", "predicted", "score", "correct", "group"
         is_right = self.is_right
         for row in sorted(range(len(self.photos)), key=lambda row: self.photos[row].name):
             answer = self.predicted(row), self.confidence(row), int(is_right[row])
             yield self.photos[row].name, self.label(row), *answer, self.photos[row].group
+
+    def _by_class(self) -> Table:
+        labels, names = self.rows["labels"], self.class_names
+        examples, correct = (np.bincount(each, minlength=len(names)) for each in (labels, labels[self.is_right]))
+        yield "class_index", "label", "examples", "correct", "accuracy"
+        for number, (name, count, right) in enumerate(zip(names, examples, correct, strict=True)):
+            yield number, name, count, right, f"{right / count:.4f}" if count else ""
+
+    def _confusions(self) -> Table:
+        labels, predicted, names = self.rows["labels"], self.rows["predicted"], self.class_names
+        if len(names) > _MOST_COLUMNS:  # A matrix would be nearly all zeros, and too wide for a spreadsheet.
+            pairs = collections.Counter(zip(labels.tolist(), predicted.tolist(), strict=True))
+            yield "true label", "predicted label", "examples"
+            yield from ((names[true], names[guess], count) for (true, guess), count in sorted(pairs.items()))
+        else:
+            matrix = confusion_matrix(labels, predicted, labels=range(len(names) + 1))  # It warns of a lone class.
+            yield "true \\ predicted", *names
+            yield from ((name, *row) for name, row in zip(names, matrix[:-1, :-1].tolist(), strict=True))
 
 
 class MultiLabelPredictions(Predictions):
@@ -73,6 +98,15 @@ class MultiLabelPredictions(Predictions):
     def confidence(self, row: int) -> float:
         """The probability of that very set of classes."""
         return round(float(np.prod(expit(np.abs(self.rows["logits"][row])))), 4)
+
+    def tables(self) -> dict[str, Table]:
+        return {"predictions.csv": self._by_photo(), "per_class.csv": self._by_class()}
+
+    def _by_class(self) -> Table:
+        yield "class_index", "label", "examples", "predicted", "correct", "f1", "average_precision"
+        rows = zip(self.class_names, *class_scores(self.rows["labels"], self.rows["logits"]), strict=False)
+        for number, (name, examples, predicted, correct, *shares) in enumerate(rows):
+            yield number, name, examples, predicted, correct, *(f"{each:.4f}" if examples else "" for each in shares)
 
 
 def of(photos: Sequence[Photo], rows: Rows, class_names: Sequence[str]) -> Predictions | None:

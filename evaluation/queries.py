@@ -9,32 +9,20 @@ import numpy as np
 from ..base import pages
 from ..base.console import counted
 from ..datasets.images.reading import rgb_or_none
-from ..datasets.photos.photo import Photo
-from ..retrieval.recognition import Recognition
 from ..scoring.retrieval import DEPTH, Searched
 
-_COLUMNS = (
-    "id",
-    "label",
-    "relevant",
-    "average_precision",
-    "first_hit",
-    "nearest_id",
-    "nearest_label",
-    "vote",
-    "score",
-    "group",
-)
+_HEADER = "id,label,relevant,average_precision,first_hit,nearest_id,nearest_label,vote,score,group"
 _MOST_QUERIES, _RESULTS = 40, 5
 
 
-def queries_table(found: Searched, votes: Sequence[Recognition]) -> Iterator[Sequence[Any]]:
+def queries_table(found: Searched) -> Iterator[Sequence[Any]]:
     """The worst first. `first_hit` is the rank of the first relevant photo, if that is among the first hundred."""
-    yield _COLUMNS
+    yield _HEADER.split(",")
     for number, precision in _worst_first(found):
-        query, nearest = found.queries.photos[number], found.gallery.photos[found.rankings[number][0]]
+        query, vote = found.queries.photos[number], found.votes[number]
+        nearest = found.gallery.photos[found.rankings[number][0]]
         result = found.relevant[number], round(precision, 6), _first_hit(found, number), nearest.name, nearest.label
-        yield query.name, query.label, *result, votes[number].label, round(votes[number].score or 0, 6), query.group
+        yield query.name, query.label, *result, vote.label, round(vote.score or 0, 6), query.group
 
 
 def queries_page(found: Searched, scores: Mapping[str, Any], origin: str) -> Iterator[str]:
@@ -54,18 +42,13 @@ def queries_page(found: Searched, scores: Mapping[str, Any], origin: str) -> Ite
 
     if worst := [(number, precision) for number, precision in _worst_first(found)[:_MOST_QUERIES] if precision < 1]:
         yield pages.text("h2", "The worst queries")
-        yield pages.text(
-            "p", f"Each stands beside its first {_RESULTS} results, and its first right one if that comes later."
-        )
+        yield pages.text("p", f"Each stands beside its first {_RESULTS} results, and its first right one.")
     for number, precision in worst:
-        first = _first_hit(found, number)
+        query, first = found.queries.photos[number], _first_hit(found, number)
         ranks = sorted({*range(1, min(_RESULTS, len(found.hits[number])) + 1), first or 1})
         lines = [f"Average precision {precision:.1%}", *[f"Nothing right among the first {DEPTH}"] * (not first)]
-        yield pages.section(_query(found.queries.photos[number], lines), [result(number, rank) for rank in ranks])
-
-
-def _query(photo: Photo, lines: list[str]) -> str:
-    return pages.figure(pages.picture(rgb_or_none(photo.origin)), photo.label, *lines, photo.name)
+        figure = pages.figure(pages.picture(rgb_or_none(query.origin)), query.label, *lines, query.name)
+        yield pages.section(figure, [result(number, rank) for rank in ranks])
 
 
 def _worst_first(found: Searched) -> list[tuple[int, float]]:

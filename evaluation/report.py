@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..base import pages
@@ -12,12 +11,10 @@ from ..base.console import say
 from ..base.files import outputs, storage
 from ..base.files.paths import last_name
 from ..base.files.tables import csv_bytes
-from ..retrieval.recognition import Recognition
 from ..scoring.retrieval import Searched
 from ..settings.inference import EvalSettings
-from .class_tables import class_tables
 from .errors_page import errors_page
-from .predictions import Predictions
+from .predictions import Predictions, Table
 from .queries import queries_page, queries_table
 
 _PAGE = "report.html"
@@ -28,17 +25,16 @@ class Report:
     scores: dict[str, Any]
     answers: Predictions | None  # Of the main validation set, if the model names a class.
     searched: Searched | None
-    votes: Sequence[Recognition]
     settings: EvalSettings
 
     def write(self) -> None:
         """The page is about the search if there was one, since that has no use for the classifier."""
-        tables: dict[str, Iterable[Sequence[Any]]] = {}
+        tables: dict[str, Table] = {}
         if self.answers:
-            tables = {"predictions.csv": self.answers.table(), **dict(class_tables(self.answers))}
+            tables = self.answers.tables()
             parts = errors_page(self.answers, self.scores, last_name(self.settings.origin))
         if self.searched:
-            tables["queries.csv"] = queries_table(self.searched, self.votes)
+            tables["queries.csv"] = queries_table(self.searched)
             parts = queries_page(self.searched, self.scores, last_name(self.settings.origin))
         if not tables or not (self.settings.output or self.settings.logdir):
             return
@@ -60,14 +56,9 @@ class Report:
     def _folder_in_logdir(self, digest: str) -> str:
         """The first report lies in eval/, and one on other data in a folder below it."""
         folder = os.path.join(self.settings.logdir, "eval")
+        page = os.path.join(folder, _PAGE)
         with storage.failing_as(f"Cannot read {folder}", "Choose an --output."):
-            if not storage.exists(
-                page := os.path.join(folder, _PAGE)
-            ) or f"data: {digest}".encode() in storage.read_bytes(page):
+            if not storage.exists(page) or f"data: {digest}".encode() in storage.read_bytes(page):
                 return folder
-        name = (
-            re.sub(r"[^\w.-]", "", os.path.basename(os.path.abspath(self.settings.source)))
-            if self.settings.source
-            else "records"
-        )
-        return os.path.join(folder, f"{name}-{digest}")
+        name = os.path.basename(os.path.abspath(self.settings.source or "records"))
+        return os.path.join(folder, re.sub(r"[^\w.-]", "", name) + f"-{digest}")

@@ -28,10 +28,8 @@ class ScoredSource:
     def __init__(self, settings: EvalSettings, model: TrainedModel) -> None:
         self._model, self._settings = model, _reading(settings, model)
         source = open_source(self._settings)
-        self._photos, self.class_names = (
-            [each for each in source.images if each.class_name is not None],
-            source.class_names,
-        )
+        self._photos = [each for each in source.images if each.class_name is not None]
+        self.class_names = source.class_names
 
     def classes_in(self, purpose: tuple[str, ...]) -> list[str]:
         present = {name for each in splits.photos_of(self._split(purpose), self._photos) for name in each.classes}
@@ -66,10 +64,8 @@ class ScoredSource:
         for row, photo in zip(labels, photos, strict=True):
             row[: len(photo.classes)] = sorted(numbers[name] for name in photo.classes)
         renumber([labels], ClassNames(self.class_names, self._settings.source), ClassNames(known, "the model"))
-        if labels.max() >= len(known):
-            raise UserError(
-                f"{self._settings.source} has the class {labels.max()}, but the model ends at {len(known) - 1}."
-            )
+        if (last := labels.max()) >= len(known):
+            raise UserError(f"{self._settings.source} has the class {last}, but the model ends at {len(known) - 1}.")
         return labels
 
     def _split(self, purpose: tuple[str, ...]) -> str:

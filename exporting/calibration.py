@@ -1,5 +1,6 @@
 """The images that a quantised model is calibrated on, and others that it is then compared on."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,17 +8,17 @@ import numpy as np
 import tensorflow as tf
 
 from ..base.console import counted, notice
-from ..base.errors import UserError, listing, raise_together
+from ..base.errors import UserError, listing
 from ..datasets.photos.finding import find_photos
 from ..datasets.photos.photo import Photo
 from ..datasets.records.contents import photos_in
 from ..datasets.records.indexer import Indexer
-from ..datasets.sets.locating import locate_all
-from ..datasets.sets.opening import open_set
+from ..datasets.records.record_set import RecordSet
+from ..datasets.sets.opening import open_run_data
 from ..inference.crop_view import CropView
 from ..inference.encoder import Encoder
 from ..inference.model import TrainedModel
-from ..settings.data_refs import DataRef, names_real_data, training_ref, validation_refs
+from ..settings.data_refs import names_real_data
 from ..settings.export import NAME_IMAGES, ExportSettings
 from ..settings.train import TrainFlags
 
@@ -58,39 +59,37 @@ def samples_for(model: TrainedModel, settings: ExportSettings) -> Samples:
 
 def exported_pixels(model: TrainedModel) -> Encoder[Photo]:
     """Gives an export's `images`: what the model sees, before it is normalised."""
-    view, (black, white) = CropView(model), model.preprocessing.value_range
+    black, white = model.preprocessing.value_range
 
-    def as_rgb(pixels: tf.Tensor) -> tf.Tensor:
-        shades = tf.saturate_cast(tf.round((view.normalised(pixels) - black) * (255 / (white - black))), tf.uint8)
+    def as_rgb(images: tf.Tensor) -> tf.Tensor:
+        shades = tf.saturate_cast(tf.round((images - black) * (255 / (white - black))), tf.uint8)
         return tf.repeat(shades, 3 // len(black), axis=-1)
 
-    return Encoder(model.cluster, lambda photo: (view.pixels(photo.origin),), as_rgb)
+    return CropView(model).encoder(as_rgb)
 
 
 def _readable(encoder: Encoder[Photo], photos: Sequence[Photo]) -> np.ndarray:
-    outcomes = list(zip(photos, encoder.encode(photos), strict=True))
-    if problems := [f"{photo.name}: {each}" for photo, each in outcomes if isinstance(each, str)]:
-        notice(f"skipped {counted(len(problems), 'image')} that cannot be read:{listing(problems, 5)}")
-    return np.array([each for _, each in outcomes if not isinstance(each, str)])
+    problems: dict[int, str] = {}
+    images = np.array([image for _, image in encoder.readable(photos, problems)])
+    if lines := [f"{photos[number].name}: {problem}" for number, problem in problems.items()]:
+        notice(f"skipped {counted(len(lines), 'image')} that cannot be read:{listing(lines, 5)}")
+    return images
 
 
 def _of_run(flags: TrainFlags) -> tuple[list[Photo], list[Photo]]:
     if not names_real_data(flags):
         raise UserError(f"This run has no records to calibrate on. {NAME_IMAGES}")
+    flags = dataclasses.replace(flags, extra_validation=(), query_file_pattern=(), index_file_pattern=())
     try:
-        held_out = validation_refs(flags).get("")
-        validation = _sample(held_out, flags, _MOST_COMPARED) if held_out else []
-        return _sample(training_ref(flags), flags, _MOST_CALIBRATED if validation else _MOST), validation
+        data = open_run_data(flags, Indexer())
+        data.require_whole_shards()
     except UserError as error:
         raise UserError(f"--quantize cannot read the run's records. {NAME_IMAGES}{listing([str(error)])}") from None
+    validation = _sample(data.validations[""], _MOST_COMPARED) if "" in data.validations else []
+    return _sample(data.train, _MOST_CALIBRATED if validation else _MOST), validation
 
 
-def _sample(ref: DataRef, flags: TrainFlags, most: int) -> list[Photo]:
-    if not (located := locate_all([ref], flags)):
-        return []
-    damage: list[str] = []
-    records = open_set(ref, located[ref], Indexer(), damage)
-    raise_together(damage, "Some shards cannot be used")
+def _sample(records: RecordSet, most: int) -> list[Photo]:
     return photos_in(records, _drawn(np.delete(np.arange(len(records)), list(records.bad_records)), most).tolist())
 
 

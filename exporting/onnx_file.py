@@ -37,7 +37,7 @@ def write_classifier(path: Path, model: TrainedModel) -> list[str]:
     """Returns what the checks found."""
     size = model.settings.image_size
     metadata = {"class_names": json.dumps(model.class_names), "preprocessing": signatures.cropping_of(model)}
-    run = _write(path, lambda x: {"probabilities": model.task.probabilities(model.normalise(x))}, size, metadata)
+    run = _write(path, lambda x: signatures.answers(model, CLASSIFIER, model.normalise(x)), size, metadata)
     return [verification.check_on_pixels(run, model, CLASSIFIER), signatures.describe_input(model)]
 
 

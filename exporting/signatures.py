@@ -1,5 +1,6 @@
 """The functions that an export offers. Those for descriptors have the names and shapes of DELF's exporters."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -42,12 +43,6 @@ def describe_input(model: TrainedModel) -> str:
     return f"prepare its uint8 RGB `images` as in {cropping_of(model)}"
 
 
-def describe_white_level(model: TrainedModel) -> list[str]:
-    """For a format that takes pixels."""
-    advice = f"scale images of more than 8 bits so that {model.white_level:g} becomes 255"
-    return [advice] if model.white_level else []
-
-
 def variables_of(model: TrainedModel) -> tf.Module:
     """A module of the variables alone. Saving Keras's layers would make the export need Keras and our classes."""
     holder = tf.Module()
@@ -65,16 +60,15 @@ def describe_bytes(describer: Describer) -> Any:
     return _traced(describe, _ENCODED)
 
 
+def answers(model: TrainedModel, kind: str, images: tf.Tensor) -> Outputs:
+    """The one output for normalised crops: their probabilities, or their descriptors at unit length."""
+    if kind == CLASSIFIER:
+        return {"probabilities": model.task.probabilities(images)}
+    return {"global_descriptor": unit_descriptors(model.task, images)}
+
+
 def for_tflite(model: TrainedModel, kind: str) -> Any:
-    """One image of the model's size, to its probabilities or its normalised descriptor."""
-
-    def compute(images: tf.Tensor) -> Outputs:
-        if kind == CLASSIFIER:
-            return {"probabilities": model.task.probabilities(model.normalise(images))}
-        return {"global_descriptor": unit_descriptors(model.task, model.normalise(images))}
-
-    size = model.settings.image_size
-    return _traced(compute, {"images": ([1, size, size, 3], tf.uint8)})
+    return _from_pixels(model, functools.partial(answers, model, kind), batch_size=1)
 
 
 def _classifier(model: TrainedModel) -> dict[str, Any]:
@@ -86,26 +80,19 @@ def _classifier(model: TrainedModel) -> dict[str, Any]:
         if not model.settings.multi_label:
             return outputs
         is_present = probabilities >= YES
-        return outputs | {
-            "is_present": is_present,
-            "label": tf.where(tf.reduce_any(is_present, 1), outputs["label"], ""),
-        }
+        label = tf.where(tf.reduce_any(is_present, 1), outputs["label"], "")
+        return outputs | {"is_present": is_present, "label": label}
 
-    size = model.settings.image_size
     return {
-        DEFAULT: _traced(
-            lambda images: classify(model.normalise(images)), {"images": ([None, size, size, 3], tf.uint8)}
-        ),
+        DEFAULT: _from_pixels(model, classify),
         **dict.fromkeys((BYTES, CLASSIFY), _from_bytes(model, classify)),
         "class_names": _traced(lambda: {"class_names": tf.constant(model.class_names)}, {}),
     }
 
 
 def _global(model: TrainedModel, settings: ExportSettings) -> dict[str, Any]:
-    extractor, pool = (
-        Describer(model).extractor,
-        {"sum": tf.reduce_sum, "average": tf.reduce_mean}.get(settings.multi_scale_pool_type),
-    )
+    extractor = Describer(model).extractor
+    pool = {"sum": tf.reduce_sum, "average": tf.reduce_mean}.get(settings.multi_scale_pool_type)
 
     def at_scales(image: tf.Tensor, scales: tf.Tensor) -> Outputs:
         descriptors = extractor.global_descriptors(image, scales)
@@ -120,10 +107,7 @@ def _global(model: TrainedModel, settings: ExportSettings) -> dict[str, Any]:
     else:
         inputs = _IMAGE | _SCALES | _CHOSEN_SCALES
         default = _traced(lambda image, scales, chosen: at_scales(image, tf.gather(scales, chosen)), inputs)
-    return {
-        DEFAULT: default,
-        BYTES: _from_bytes(model, lambda x: {"global_descriptor": unit_descriptors(model.task, x)}),
-    }
+    return {DEFAULT: default, BYTES: _from_bytes(model, functools.partial(answers, model, GLOBAL))}
 
 
 def _local(model: TrainedModel, iou: float, with_global: bool) -> dict[str, Any]:
@@ -139,14 +123,17 @@ def _local(model: TrainedModel, iou: float, with_global: bool) -> dict[str, Any]
         sides = tf.cast(tf.shape(image)[:2], tf.float32)
         factor = tf.minimum(1.0, MAX_SIDE / tf.reduce_max(sides))
         shrunk = tf.image.resize(image, tf.maximum(1, tf.cast(tf.round(sides * factor), tf.int32)), antialias=True)
-        chosen = [LOCAL_SCALES.index(scale) for scale in GLOBAL_SCALES]
-        found = extract(
-            tf.saturate_cast(tf.round(shrunk), tf.uint8), tf.constant(LOCAL_SCALES), MAX_FEATURES, 0.0, chosen
-        )
+        pixels, chosen = tf.saturate_cast(tf.round(shrunk), tf.uint8), [*map(LOCAL_SCALES.index, GLOBAL_SCALES)]
+        found = extract(pixels, tf.constant(LOCAL_SCALES), MAX_FEATURES, 0.0, chosen)
         return found | {"boxes": found["boxes"] / factor, "scales": found["scales"] / factor}
 
     inputs = _IMAGE | _SCALES | _SELECTION | (_CHOSEN_SCALES if with_global else {})
     return {DEFAULT: _traced(extract, inputs), BYTES: _traced(from_bytes, {"image_bytes": ([], tf.string)})}
+
+
+def _from_pixels(model: TrainedModel, work: Callable[[tf.Tensor], Outputs], batch_size: int | None = None) -> Any:
+    size = model.settings.image_size
+    return _traced(lambda images: work(model.normalise(images)), {"images": ([batch_size, size, size, 3], tf.uint8)})
 
 
 def _from_bytes(model: TrainedModel, work: Callable[[tf.Tensor], Outputs]) -> Any:

@@ -13,19 +13,18 @@ from ..datasets.photos.photo import Photo
 from ..inference.crop_view import CropView
 from ..inference.describer import Describer
 from ..inference.model import TrainedModel
-from ..models.tasks.task import unit_descriptors
-from ..settings.export import CLASSIFIER, GLOBAL
-from .signatures import BYTES, DEFAULT
+from ..settings.export import BOTH, CLASSIFIER, GLOBAL
+from .signatures import BYTES, DEFAULT, answers
 
 _TOLERANCE = 1e-3  # Relative to the largest value.
 _LEAST_COSINE = 0.999
-_EQUAL = "loaded again and equal to the model within {:.0e}"
 _LONGEST_SAMPLE = 3000
 
 
 def check_on_pixels(run: Callable[[np.ndarray], np.ndarray], model: TrainedModel, kind: str) -> str:
     images = np.stack([image := _sample(model), 255 - image])
-    return _EQUAL.format(_difference(run(images), _expected(model, kind, model.normalise(images))))
+    [expected] = answers(model, kind, model.normalise(images)).values()
+    return _compared(run(images), expected)
 
 
 def check_descriptors(name: str, describe_files: Callable[[list[bytes]], Any], describer: Describer) -> str:
@@ -52,30 +51,18 @@ def sample_photos(size: int) -> list[bytes]:
     ]
 
 
-def check_saved_model(loaded: Any, made: dict[str, Any], model: TrainedModel, kind: str) -> str:
+def check_saved_model(loaded: Any, model: TrainedModel, kind: str) -> str:
+    """Of a classifier or a global descriptor, from a file. Of local features, the strongest one's attention."""
     image = _sample(model)
-    encoded = tf.io.encode_png(image)
-    known = {
-        **{"images": image[np.newaxis], "input_image": image, "input_scales": [1.0], "input_global_scales_ind": [0]},
-        **{"input_max_feature_num": 1, "input_abs_thres": 0.0},
-        "image_bytes": encoded[tf.newaxis] if kind in (CLASSIFIER, GLOBAL) else encoded,
-    }
-    differences, results = [], {}
-    for name in (DEFAULT, BYTES):
-        inputs = {key: tf.constant(known[key]) for key in made[name].structured_input_signature[1]}
-        results[name], before = loaded.signatures[name](**inputs), made[name](**inputs)
-        differences += [_difference(results[name][key], before[key]) for key in before if before[key].dtype.is_floating]
     if kind in (CLASSIFIER, GLOBAL):
-        view = CropView(model)
-        prepared = view.normalised(view.pixels(encoded.numpy())[np.newaxis])
-        actual = results[BYTES]["probabilities" if kind == CLASSIFIER else "global_descriptor"]
-        return _EQUAL.format(max(*differences, _difference(actual, _expected(model, kind, prepared))))
+        view, encoded = CropView(model), tf.io.encode_png(image)
+        [(name, expected)] = answers(model, kind, view.normalised(view.pixels(encoded.numpy())[np.newaxis])).items()
+        return _compared(loaded.signatures[BYTES](image_bytes=encoded[tf.newaxis])[name], expected)
+    inputs = {"input_image": image, "input_scales": [1.0], "input_max_feature_num": 1, "input_abs_thres": 0.0}
+    inputs |= {"input_global_scales_ind": [0]} if kind == BOTH else {}
+    found = loaded.signatures[DEFAULT](**{name: tf.constant(value) for name, value in inputs.items()})
     attention = model.task.describe_images(model.normalise(image[np.newaxis])).attention
-    return _EQUAL.format(max(*differences, _difference(results[DEFAULT]["scores"], tf.reduce_max(attention))))
-
-
-def _expected(model: TrainedModel, kind: str, images: tf.Tensor) -> tf.Tensor:
-    return model.task.probabilities(images) if kind == CLASSIFIER else unit_descriptors(model.task, images)
+    return _compared(found["scores"], tf.reduce_max(attention))
 
 
 def _sample(model: TrainedModel) -> np.ndarray:
@@ -94,10 +81,10 @@ def _photo(width: int, height: int, mode: str, file_format: str, **options: Any)
     return content.getvalue()
 
 
-def _difference(actual: Any, expected: Any) -> float:
+def _compared(actual: Any, expected: Any) -> str:
     difference = float(np.abs(np.subtract(actual, expected)).max() / max(np.abs(expected).max(), 1e-12))
     if not difference <= _TOLERANCE:
         raise UserError(
             f"The export differs from the model by {difference:.1e}, so it was not kept. Try another format."
         )
-    return difference
+    return f"loaded again and equal to the model within {difference:.0e}"

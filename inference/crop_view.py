@@ -1,6 +1,7 @@
 """How a photo is cropped for a classifier: by --pp_eval, after it has been read as `build` would read it."""
 
 import io
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,9 @@ from ..datasets.building.encoding import is_usable_as_it_is
 from ..datasets.images.in_graph.reading import as_record
 from ..datasets.images.origins import Origin
 from ..datasets.images.reading import UnreadableImage, read_image_bytes
+from ..datasets.photos.photo import Photo
 from ..datasets.records.contents import RecordImage
+from .encoder import BATCH, Encoder
 from .model import TrainedModel
 
 
@@ -18,6 +21,15 @@ class CropView:
     def __init__(self, model: TrainedModel) -> None:
         self._model = model
         self._crop = tf.function(self._cropped, autograph=False).get_concrete_function(tf.TensorSpec([], tf.string))
+
+    def encoder(self, compute: Callable[[tf.Tensor], tf.Tensor], batch_size: int = BATCH) -> Encoder[Photo]:
+        """`compute` takes batches of normalised crops."""
+        return Encoder(
+            self._model.cluster,
+            lambda photo: (self.pixels(photo.origin),),
+            lambda pixels: compute(self.normalised(pixels)),
+            batch_size,
+        )
 
     def pixels(self, origin: Origin) -> np.ndarray:
         """The host's part. A JPEG or a record meets the decoder of training, and all else reaches it without loss."""

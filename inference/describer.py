@@ -34,14 +34,14 @@ class Describer(Encoder[Photo]):
         most_bytes = _BATCH_BYTES_ON_A_CPU if model.cluster.device_type == "CPU" else _BATCH_BYTES
         super().__init__(model.cluster, self._pixels, self.descriptors, most_bytes=most_bytes)
         self.model, self.extractor = model, Extractor(model.task, model.backbone, model.normalise)
-        self.view = dataclasses.replace(
-            SearchView(model.settings.image_size, rounds_shapes=model.rules.rounds_shapes), **view
-        )
+        view.setdefault("rounds_shapes", model.rules.rounds_shapes)
+        self.view = SearchView(model.settings.image_size, **view)
 
     def embed(self, photos: Sequence[Photo]) -> np.ndarray:
-        outcomes = list(self.encode(self.model.levelled(photos)))
-        raise_unreadable(photos, {n: each for n, each in enumerate(outcomes) if isinstance(each, str)}, "descriptor")
-        return np.array(outcomes, np.float32).reshape(len(photos), self.extractor.width or -1)
+        problems: dict[int, str] = {}
+        rows = [row for _, row in self.readable(self.model.levelled(photos), problems)]
+        raise_unreadable(photos, problems, "descriptor")
+        return np.array(rows, np.float32).reshape(len(photos), self.extractor.width or -1)
 
     def settle_white_level(self, photos: Sequence[Photo], stored: float = 0.0) -> None:
         """For an index, which keeps the level of the first deep images that it gets."""

@@ -7,12 +7,13 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from ..base.console import progress_bar
 from ..base.parallel import in_threads
 from ..base.tf_internals import without_fusing_ops
 from ..datasets.images.reading import UnreadableImage
@@ -48,6 +49,18 @@ class Encoder(Generic[Item]):
         self._traces: dict[Any, Any] = {}
         self._tracing = threading.Lock()
         self._devices = len(cluster.strategy.extended.worker_devices) if cluster.replicas > 1 else 1
+
+    def readable(
+        self, items: Sequence[Item], problems: dict[int, str], title: str = "", readers: int = 0
+    ) -> Iterator[tuple[int, Any]]:
+        """Each position with its row, in order. `problems` gets the others. A `title` shows the progress."""
+        with progress_bar(title, len(items), hidden=not title, unit=" photos") as bar:
+            for number, outcome in enumerate(self.encode(items, readers)):
+                if isinstance(outcome, str):
+                    problems[number] = outcome
+                else:
+                    yield number, outcome
+                bar.update()
 
     def encode(self, items: Iterable[Item], readers: int = 0) -> Iterator[Outcome]:
         """In the order of the items. `readers` is the number of threads that prepare them, if not one a core."""

@@ -5,42 +5,30 @@ from typing import Any
 
 import numpy as np
 
-from ..base.console import progress_bar
 from ..base.errors import UserError
 from ..classes.targets import YES
 from ..datasets.photos.finding import raise_unreadable
 from ..datasets.photos.photo import Photo
 from .crop_view import CropView
-from .encoder import BATCH, Encoder
+from .encoder import BATCH
 from .model import TrainedModel
 
 Prediction = dict[str, Any]
 
 
-class Predictor(Encoder[Photo]):
+class Predictor:
     def __init__(self, model: TrainedModel, batch_size: int = BATCH) -> None:
         if not model.classifies:
             raise UserError(
                 f"{model.origin} has no classifier. Train one on your photos with --recipe=finetune and --init_from."
             )
-        self._model, view = model, CropView(model)
-        super().__init__(
-            model.cluster,
-            lambda photo: (view.pixels(photo.origin),),
-            lambda pixels: model.task.probabilities(view.normalised(pixels)),
-            batch_size,
-        )
+        self._model, self.encoder = model, CropView(model).encoder(model.task.probabilities, batch_size)
 
     def predict(self, photos: Sequence[Photo], top_k: int = 1, min_score: float | None = None) -> Iterator[Prediction]:
         """Photos that cannot be read are passed over, and raised together after the last answer."""
-        problems = {}
-        with progress_bar("Predicting", len(photos), unit=" images") as bar:
-            for number, scores in enumerate(self.encode(self._model.levelled(photos))):
-                if isinstance(scores, str):
-                    problems[number] = scores
-                else:
-                    yield {"path": photos[number].name or None} | self._answer(scores, top_k, min_score)
-                bar.update()
+        problems: dict[int, str] = {}
+        for number, scores in self.encoder.readable(self._model.levelled(photos), problems, "Predicting"):
+            yield {"path": photos[number].name or None} | self._answer(scores, top_k, min_score)
         raise_unreadable(photos, problems, "label")
 
     def _answer(self, scores: np.ndarray, top_k: int, min_score: float | None) -> Prediction:

@@ -35,11 +35,10 @@ def open_weights(source: str, which: str = "") -> Pretrained:
     except UnknownWeights as problem:
         raise UserError(f"The weights in {source} cannot be used: {problem}.") from None
     except storage.FILE_ERRORS as error:
+        cause = reason(error)
         if getattr(error, "errno", True):  # HDF5 reports a damaged file as an OSError without a number.
-            raise UserError(
-                f"Cannot read {source} now: {reason(error)}. Check your access to it, and try again."
-            ) from None
-        raise UserError(f"The weights in {source} are damaged: {reason(error)}. Copy or download them again.") from None
+            raise UserError(f"Cannot read {source} now: {cause}. Check your access to it, and try again.") from None
+        raise UserError(f"The weights in {source} are damaged: {cause}. Copy or download them again.") from None
     except (KeyError, ValueError, TypeError, AttributeError, IndexError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else reason(error)
         raise UserError(f"The weights in {source} are damaged or of an unknown kind: {cause}. {_KINDS}") from None
@@ -53,36 +52,30 @@ def note_assumptions(weights: Pretrained, given: Collection[str], remedy: str = 
 
 def open_run(logdir: str, config: RunConfig, which: str = "", averaged: bool | None = None) -> Pretrained:
     which = which or (BEST if best.ran_out_of_patience(logdir, config.settings.patience) else NEWEST)
-    weights = os.path.join(logdir, checkpoints.WEIGHTS)  # All that is left once the checkpoints are cleared away.
     if which == BEST:
         record = best.read_best(logdir)
         if record is None:
             raise UserError(f"{logdir} has no best checkpoint, since it has not validated yet. Leave --checkpoint out.")
         prefix, averaged = best.prefix_of(logdir, record.step), record.is_averaged if averaged is None else averaged
-    elif which == NEWEST and not _has_checkpoint_files(logdir) and storage.exists(f"{weights}.index"):
-        prefix = weights
     else:
-        prefix = checkpoints.path_of(logdir, _step(logdir, which))
+        prefix = _prefix_of(logdir, which)
     try:
         return _of_run(logdir, prefix, config, bool(averaged))
     except UnknownWeights as problem:
         raise UserError(f"The weights in {prefix} cannot be used: {problem}.") from None
 
 
-def _has_checkpoint_files(logdir: str) -> bool:
-    """The listing may still name checkpoints that were deleted to save space."""
-    return any(checkpoint_files.suffixes_of(checkpoints.path_of(logdir, n)) for n in checkpoints.saved_steps(logdir))
-
-
-def _step(logdir: str, which: str) -> int:
-    steps = checkpoints.saved_steps(logdir)
+def _prefix_of(logdir: str, which: str) -> str:
+    steps, weights = checkpoints.saved_steps(logdir), os.path.join(logdir, checkpoints.WEIGHTS)
+    # The listing may still name checkpoints that were deleted to save space. Then only the weights are left.
+    has_files = any(checkpoint_files.suffixes_of(checkpoints.path_of(logdir, step)) for step in steps)
+    if which == NEWEST and not has_files and storage.exists(f"{weights}.index"):
+        return weights
     if not steps:
         raise UserError(f"{logdir} has no checkpoint. Let the run save one, or try --checkpoint=best.")
-    if which == NEWEST:
-        return checkpoints.newest_valid_step(logdir)
-    if int(which) not in steps:
+    if which != NEWEST and int(which) not in steps:
         raise UserError(f"{logdir} has no checkpoint of step {which}, only of {', '.join(map(str, steps))}.")
-    return int(which)
+    return checkpoints.path_of(logdir, checkpoints.newest_valid_step(logdir) if which == NEWEST else int(which))
 
 
 def _open(source: str, which: str) -> Pretrained:
@@ -94,19 +87,16 @@ def _open(source: str, which: str) -> Pretrained:
     if storage.exists(f"{prefix}.index"):
         return _checkpoint(prefix)
     if not storage.exists(source):
-        hint = f" For a model on the Hugging Face Hub, write {hub.PREFIX}OWNER/NAME." * (
-            not os.path.splitext(source)[1] or "timm/" in source
-        )
+        may_be_on_hub = not os.path.splitext(source)[1] or "timm/" in source
+        hint = f" For a model on the Hugging Face Hub, write {hub.PREFIX}OWNER/NAME." if may_be_on_hub else ""
         raise UserError(f"{source} does not exist.{hint} {_KINDS}")
     return _file(source)
 
 
 def _folder(folder: str, which: str = "") -> Pretrained:
-    names = storage.list_names(folder)
-    config = our_config(folder)
-    if config:
+    if config := our_config(folder):
         return open_run(folder, config, which)
-    if f"{checkpoints.WEIGHTS}.index" in names:
+    if f"{checkpoints.WEIGHTS}.index" in storage.list_names(folder):
         return _checkpoint(os.path.join(folder, checkpoints.WEIGHTS))
     if os.path.basename(folder) == best.FOLDER and (config := our_config(os.path.dirname(folder))):
         return open_run(os.path.dirname(folder), config, BEST)
@@ -136,8 +126,7 @@ def our_config(folder: str) -> RunConfig | None:
 
 
 def _file(path: str) -> Pretrained:
-    with storage.open_file(path) as file:
-        head = file.read(128)
+    head = storage.read_bytes(path, 128)
     if head.startswith(b"\x89HDF"):
         from ..models.weights.keras_resnet import read_keras_resnet
 
@@ -148,10 +137,8 @@ def _file(path: str) -> Pretrained:
         return read_big_vision(path)
     if _MODEL_FILE.fullmatch(os.path.basename(path)):
         return _folder(os.path.dirname(path) or ".")
-    is_pickle = head.startswith((b"PK", b"\x80"))
-    raise UnknownWeights(
-        f"the file is {'a pickle, which evenstep does not open' if is_pickle else 'of no known kind'}. {_KINDS[:-1]}"
-    )
+    kind = "a pickle, which evenstep does not open" if head.startswith((b"PK", b"\x80")) else "of no known kind"
+    raise UnknownWeights(f"the file is {kind}. {_KINDS[:-1]}")
 
 
 def _pytorch(source: str) -> Pretrained:

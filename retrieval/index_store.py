@@ -48,7 +48,7 @@ class Descriptors:
         return self.entry_at(self._rows[path])
 
     def get(self, path: str) -> Entry | None:
-        return None if (row := self._rows.get(path)) is None else self.entry_at(row)
+        return self[path] if path in self._rows else None
 
     @property
     def paths(self) -> Collection[str]:
@@ -58,8 +58,8 @@ class Descriptors:
         """Those that count, in order."""
         return list(self._rows.values())
 
-    def row_of(self, path: str) -> int:
-        return self._rows[path]
+    def vector_of(self, path: str) -> np.ndarray:
+        return self.vectors_at([self._rows[path]])[0]
 
     def entry_at(self, row: int) -> Entry:
         part, place = self._locate(row)
@@ -124,22 +124,15 @@ class Descriptors:
             return [[] for _ in queries]
         vectors, outdated = [part.descriptors for part in self._parts], self._outdated()
         if expand:
-            rows, scores = self._expanded(queries, k, vectors, expand)
+            self._mean = mean = mean_of(vectors, outdated) if self._mean is None else self._mean
+            rows, scores = nearest(queries, vectors, min(max(k, CANDIDATES), len(self)), outdated, mean)
+            for query, own_rows, own_scores in zip(queries, rows[:, :CANDIDATES], scores[:, :CANDIDATES], strict=True):
+                order, own_scores[:] = expanded_ranking(query, self.vectors_at(own_rows.tolist()), mean, expand)
+                own_rows[:] = own_rows[order]
         else:
             rows, scores = nearest(queries, vectors, min(k, len(self)), outdated)
-        paths = ([self._paths[row] for row in each] for each in rows.tolist())
-        return [list(zip(*each, strict=True)) for each in zip(paths, scores.tolist(), strict=True)]
-
-    def _expanded(
-        self, queries: np.ndarray, k: int, vectors: list[np.ndarray], neighbours: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if self._mean is None:
-            self._mean = mean_of(vectors, self._outdated())
-        rows, scores = nearest(queries, vectors, min(max(k, CANDIDATES), len(self)), self._outdated(), self._mean)
-        for query, own_rows, own_scores in zip(queries, rows[:, :CANDIDATES], scores[:, :CANDIDATES], strict=True):
-            order, own_scores[:] = expanded_ranking(query, self.vectors_at(own_rows.tolist()), self._mean, neighbours)
-            own_rows[:] = own_rows[order]
-        return rows[:, :k], scores[:, :k]
+        paths = ([self._paths[row] for row in each] for each in rows[:, :k].tolist())
+        return [list(zip(*each, strict=True)) for each in zip(paths, scores[:, :k].tolist(), strict=True)]
 
     def _outdated(self) -> np.ndarray | None:
         if self._mask is None and len(self) < self._starts[-1]:

@@ -23,7 +23,6 @@ from ..trainer.logdir.config import read_config
 from .index_store import Descriptors
 from .manifest import FILE, MODEL_FOLDER, Manifest, read_manifest, require_manifest, write_manifest
 from .mirroring import Listed, list_source, mirror, typed_flags
-from .staleness import staleness
 from .updating import Changes, Update, writing_to
 
 HOW_TO_UPDATE = "`index --prune` brings the index up to date."
@@ -62,7 +61,8 @@ def index(settings: IndexSettings) -> Indexed:
             f"photos without a label ({len(unlabelled):,}) can be found, but have no vote. "
             f"Index them with --source to label them:{listing(unlabelled, most=5)}"
         )
-    return Indexed(**vars(update.changes), photos=len(stored), stale=note_stale(stored, settings.prune))
+    note_stale(stale := update.stale(), settings.prune)
+    return Indexed(**vars(update.changes), photos=len(stored), stale=len(stale))
 
 
 def open_describer(folder: str, manifest: Manifest, plugin: tuple[str, ...], devices: int = 1) -> Describer:
@@ -163,12 +163,9 @@ def _listed(path: str, given: dict[str, str], known: Mapping[str, dict[str, str]
         ) from None
 
 
-def note_stale(stored: Descriptors, was_pruned: bool = False) -> int:
-    """Returns their number."""
-    stale = {entry.path: state for entry in stored if (state := staleness(entry))}
+def note_stale(stale: Mapping[str, str], was_pruned: bool = False) -> None:
     if stale:
         kinds = ", ".join(f"{count:,} {state}" for state, count in collections.Counter(stale.values()).items())
         advice = "" if was_pruned else f" {HOW_TO_UPDATE}"
         lines = [f"{path}: {state}" for path, state in stale.items()]
         notice(f"some entries no longer match their files ({kinds}).{advice}{listing(lines, most=5)}")
-    return len(stale)

@@ -17,7 +17,7 @@ from ..settings.build import SourceFlags
 from .index_parts import NO_FILE
 from .photos import source_photos
 from .staleness import CHANGED, MISSING, doubtful_folders, staleness
-from .updating import Update, path_in_index
+from .updating import Update, is_within, path_in_index
 
 _SPLIT = "split"
 _SHARD = re.compile(r".*\.(parquet|tar|tgz|gz|xz|bz2|tfrec\w*|records?)(?=/)|.*-of-\d+(?=/)")
@@ -60,7 +60,7 @@ def mirror(update: Update, named: Mapping[str, Listed], prune: bool) -> None:
         update.sources.pop(source, None)  # Where sources disagree, the one that was named last is right.
         update.sources[source] = listed.flags
         if source in update.removed:
-            update.removed = {x: why for x, why in update.removed.items() if not f"{x}/".startswith(f"{source}/")}
+            update.removed = {x: why for x, why in update.removed.items() if not is_within(x, source)}
         if listed.excluded is not None:
             update.exclude(listed.excluded, source)
     photos = _by_path(listings | dict(named))
@@ -101,18 +101,19 @@ def _has_another_photo(update: Update, path: str, photo: Photo, find: Callable[[
 
 
 def _drop_gone(update: Update, listed: Mapping[str, object], failures: Mapping[str, UserError], prune: bool) -> None:
-    entries = list(update.stored)
-    states = {each.path: staleness(each) for each in entries if each.size != NO_FILE}
+    entries, stale = list(update.stored), update.stale()
+    files = {each.path for each in entries if each.size != NO_FILE}
+    missing = {path for path, state in stale.items() if state == MISSING}
     gone = [
         each.path
         for each in entries
         if (each.source not in failures if each.source else prune)
-        and (states.get(each.path) == MISSING or (each.source and each.path not in listed))
+        and (each.path in missing or (each.source and each.path not in listed))
     ]
-    present = [path for path in states.keys() | listed.keys() if states.get(path) != MISSING and os.path.isfile(path)]
-    doubtful = doubtful_folders((path for path in gone if states.get(path) == MISSING), present)
-    shards = {match[0] for path in listed if path not in states and (match := _SHARD.match(path))}
-    for path in (path for path in gone if path not in states):
+    lost = [path for path in gone if path in missing]
+    doubtful = doubtful_folders(lost, filter(os.path.isfile, files | listed.keys())) if lost else {}
+    shards = {match[0] for path in listed if path not in files and (match := _SHARD.match(path))}
+    for path in (path for path in gone if path not in files):
         if (match := _SHARD.match(path)) and match[0] not in shards:
             doubtful.setdefault(match[0], []).append(path)
     kept = {path for paths in doubtful.values() for path in paths}
@@ -121,9 +122,8 @@ def _drop_gone(update: Update, listed: Mapping[str, object], failures: Mapping[s
         del update.sources[moved]
     update.drop(path for path in gone if path not in kept)
     problems = {source: str(failures[source]) for source in sorted(unseen)}
-    problems |= {
-        folder: f"{folder} has lost {counted(len(x), 'photo')} and holds no other." for folder, x in doubtful.items()
-    }
+    for folder, paths in doubtful.items():
+        problems[folder] = f"{folder} has lost {counted(len(paths), 'photo')} and holds no other."
     if problems:
         lines = [f"{problem}\n  {shlex.quote(f'--remove={place}')}" for place, problem in problems.items()]
         raise UserError(

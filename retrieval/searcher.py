@@ -65,9 +65,7 @@ class Searcher:
     def require_labels(self, flag: str) -> None:
         with self.current() as stored:
             if len(stored) and not stored.has_labels:
-                raise UsageError(
-                    f"--{flag} is about labels, and {self._folder} has none. Add them by `index --source`."
-                )
+                raise UsageError(f"--{flag} needs labels, and {self._folder} has none. Add them by `index --source`.")
 
     def search(self, queries: Sequence[Photo], wanted: SearchSettings, problems: dict[int, str]) -> Iterator[Answer]:
         """A query that cannot be read gets no answer, but an entry in `problems` under its position."""
@@ -75,13 +73,12 @@ class Searcher:
             self.require_labels("min_score")
         with self.current():
             queries = self.describer.model.levelled(queries)
-        outcomes = enumerate(self.describer.encode(queries))
+        described = self.describer.readable(queries, problems)
         with progress_bar("Searching", len(queries), hidden=len(queries) == 1, unit=" queries") as bar:
-            while group := dict(itertools.islice(outcomes, _QUERIES_AT_ONCE)):
-                problems |= {number: each for number, each in group.items() if isinstance(each, str)}
-                described = {number: each for number, each in group.items() if not isinstance(each, str)}
-                found = self._find(np.array([*described.values()]), wanted) if described else []
-                for number, (vote, hits) in zip(described, found, strict=True):
+            while vectors := dict(itertools.islice(described, _QUERIES_AT_ONCE)):
+                for number, (vote, hits) in zip(
+                    vectors, self._find(np.array([*vectors.values()]), wanted), strict=True
+                ):
                     results = [_result(entry, score, is_labelled=bool(vote)) for entry, score in hits]
                     if wanted.rerank:
                         query = self._features(queries[number])

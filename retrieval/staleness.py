@@ -23,6 +23,11 @@ def stamped(entry: Entry) -> Entry:
     return entry._replace(size=status.st_size, time=status.st_mtime_ns, file=file)
 
 
+def stale_among(entries: Iterable[Entry]) -> dict[str, str]:
+    """What is wrong, by path."""
+    return {entry.path: state for entry in entries if (state := staleness(entry))}
+
+
 def staleness(entry: Entry) -> str:
     """Empty if nothing is known to be wrong. A new time alone is no change, since copying a collection gives one."""
     if entry.size == NO_FILE:

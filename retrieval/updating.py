@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from ..datasets.sources.class_folders import image_files_below
 from ..inference.describer import Describer
 from .index_parts import NO_FILE, Entry
 from .index_store import Descriptors
-from .staleness import CHANGED, MISSING, digest_of, staleness, stamped, upwards
+from .staleness import CHANGED, MISSING, digest_of, stale_among, staleness, stamped, upwards
 
 _SECONDS_PER_PART = 60  # A killed process loses at most this much work.
 _MOST_ROWS_PER_PART = 20_000
@@ -60,25 +61,24 @@ class Update:
         self._vectors: list[np.ndarray] = []
         self._dropped: list[str] = []
         self._followed: set[int] = set()  # The rows of photos that were found in a new place.
+        self._unchanged: set[str] = set()  # Paths whose files were just found to be as they were.
         self._just_excluded: set[str] = set()  # Their copies may be wanted, and not yet indexed.
         self._saved_at = time.monotonic()
 
     def add(self, photos: Iterable[Photo]) -> None:
         """Photos that are named one by one. They come in even if they were removed before."""
         by_path = {path_in_index(photo): photo for photo in photos}
-        folders = {
-            above for folder in set(map(os.path.dirname, by_path)) for above in upwards(folder)
-        } & self.removed.keys()
-        back = {x for x in folders if by_path.keys() >= set(map(str, image_files_below(Path(x))))} | by_path.keys()
-        self.removed = {path: why for path, why in self.removed.items() if path not in back}
-        self.put(
-            {path: (photo, old.source if (old := self.stored.get(path)) else "") for path, photo in by_path.items()}
-        )
+        above = {each for folder in set(map(os.path.dirname, by_path)) for each in upwards(folder)}
+        whole = {x for x in above & self.removed.keys() if by_path.keys() >= set(map(str, image_files_below(Path(x))))}
+        self.removed = {path: why for path, why in self.removed.items() if path not in whole and path not in by_path}
+        sources = {path: self.stored[path].source for path in by_path if path in self.stored.paths}
+        self.put({path: (photo, sources.get(path, "")) for path, photo in by_path.items()})
 
     def put(self, photos: Mapping[str, tuple[Photo, str]], listed: Container[str] = ()) -> None:
         """Takes each photo and its source by its path. `listed` are all paths that the sources have now."""
         entries = ((_entry_of(path, photo, source), photo) for path, (photo, source) in photos.items())
         due = [(entry, photo) for entry, photo in entries if not self._has(entry)]
+        self._unchanged |= photos.keys() - {entry.path for entry, _ in due}
         self._describer.settle_white_level([photo for _, photo in due])
         removals = {why[0]: path for path, why in self.removed.items() if listed and path not in self._just_excluded}
         waiting: list[Entry] = []
@@ -106,26 +106,25 @@ class Update:
 
     def remove(self, places: Sequence[str]) -> None:
         """Photos or folders, which no update brings back, or sources, which are forgotten."""
-        paths: list[str] = []
-        absolute = [os.path.abspath(os.path.expanduser(place)) for place in places]
-        forgotten = {source for source in self.sources for place in absolute if is_within(source, place)}
-        found = {place: self._at(place, path) for place, path in zip(places, absolute, strict=True)}
+        paths = {place: os.path.abspath(os.path.expanduser(place)) for place in places}
+        found = {place: self._at(place, path) for place, path in paths.items()}
         known = {*self.sources, *self.removed}
-        if unknown := [x for x, path in zip(places, absolute, strict=True) if not found[x] and path not in known]:
+        if unknown := [place for place, path in paths.items() if not found[place] and path not in known]:
             raise UserError(
                 f"Nothing was removed, since {self.stored.folder} has no photo at or below these paths. "
                 f"Write them as `search` does:{listing(unknown)}"
             )
-        for place, path in zip(places, absolute, strict=True):
-            paths += found[place]
+        forgotten = {source for source in self.sources for path in paths.values() if is_within(source, path)}
+        self.sources = {source: flags for source, flags in self.sources.items() if source not in forgotten}
+        for place, path in paths.items():
             is_lost = not os.path.lexists(path) and path not in self.stored.paths  # Then it may come back.
             entries = (self.stored[each] for each in found[place] if not is_lost)
-            is_covered = any(is_within(path, source) for source in self.sources.keys() - forgotten)
+            is_covered = any(is_within(path, source) for source in self.sources)
             if there := [x for x in entries if (is_covered or x.source not in forgotten) and staleness(x) != MISSING]:
                 self.removed |= {each.path: [each.digest, ""] for each in there if os.path.isabs(each.path)}
                 self.removed |= {path: ["", ""]} if os.path.isdir(path) else {}
-        self.sources = {source: flags for source, flags in self.sources.items() if source not in forgotten}
-        self.drop([*paths, *(each.path for each in (self.stored if forgotten else ()) if each.source in forgotten)])
+        of_sources = [each.path for each in self.stored if each.source in forgotten] if forgotten else []
+        self.drop(itertools.chain(*found.values(), of_sources))
 
     def exclude(self, photos: Sequence[Photo], source: str) -> None:
         """They take the place of those that an earlier --exclude of this source has named."""
@@ -142,6 +141,9 @@ class Update:
         self._dropped += (known := [path for path in dict.fromkeys(paths) if path in self.stored.paths])
         self.changes.removed += len(known)
         self._save()
+
+    def stale(self) -> dict[str, str]:
+        return stale_among(self.stored[path] for path in self.stored.paths if path not in self._unchanged)
 
     def finish(self) -> None:
         self._lease.confirm()
@@ -175,7 +177,7 @@ class Update:
         if old and (old.digest == entry.digest or (not old.digest and old[:3] == entry[:3])):
             self.changes.relabelled += entry.label not in (None, old.label)
             if entry._replace(label=entry.label or old.label) != old:
-                self._store(entry, self.stored.vectors_at([self.stored.row_of(entry.path)])[0])
+                self._store(entry, self.stored.vector_of(entry.path))
         elif former := self._former(alike, listed):
             self.changes.moved += 1
             self._store(entry._replace(label=entry.label or former.label), self.stored.vectors_at(alike[:1])[0])

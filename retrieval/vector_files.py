@@ -12,7 +12,8 @@ from ..base.files import outputs, storage
 
 # The format has no place for a marker that all its readers accept, so ours is a header longer than anyone else's.
 _HEADER_BYTES = 704
-_START = np.lib.format.magic(1, 0) + struct.pack("<H", _HEADER_BYTES - 10) + b"{'descr': '<f4', "
+_START = np.lib.format.magic(1, 0) + struct.pack("<H", _HEADER_BYTES - 10)
+_HEADER = _START + b"{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d), }"
 
 
 def paths_file(output: str) -> str:
@@ -28,10 +29,6 @@ def check_outputs(output: str) -> None:
             raise UserError(f"{text} exists and is not as evenstep wrote it, so it stays. Choose another --output.")
 
 
-def fits_a_line(path: str) -> bool:
-    return path.splitlines() == [path]
-
-
 def write_vectors(output: str, rows: Iterable[tuple[str, np.ndarray]]) -> tuple[int, int]:
     """Returns the shape. Without rows nothing is written. A kill may leave no NAME.txt, but never a wrong one."""
     folder, lines, width = os.path.dirname(output), [], 0
@@ -45,20 +42,11 @@ def write_vectors(output: str, rows: Iterable[tuple[str, np.ndarray]]) -> tuple[
                     file.write(vector.astype("<f4").data)
                     width = len(vector)
                 file.seek(0)
-                file.write(_header((len(lines), width)))
+                file.write((_HEADER % (len(lines), width)).ljust(_HEADER_BYTES - 1) + b"\n")
             Path(staged_paths).write_bytes(b"".join(lines))
             if lines:
-                _publish(output, staged, staged_paths)
+                check_outputs(output)
+                storage.remove(paths_file(output))
+                storage.publish(staged, output)
+                storage.publish(staged_paths, paths_file(output))
     return len(lines), width
-
-
-def _publish(output: str, staged: str, staged_paths: str) -> None:
-    check_outputs(output)
-    storage.remove(paths_file(output))
-    storage.publish(staged, output)
-    storage.publish(staged_paths, paths_file(output))
-
-
-def _header(shape: tuple[int, int]) -> bytes:
-    fields = b"'fortran_order': False, 'shape': (%d, %d), }" % shape
-    return (_START + fields).ljust(_HEADER_BYTES - 1) + b"\n"

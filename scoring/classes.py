@@ -50,13 +50,11 @@ def is_multi_label(rows: Rows) -> bool:
 
 def multi_label_scores(labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
     """The means over classes leave out those that the set has no example of."""
-    from sklearn.metrics import f1_score
-
     if not np.isfinite(logits).all() or not (each := class_scores(labels, logits)).examples.any():
         return {}
     return {
         "map": float(np.nanmean(each.average_precision)),
-        "f1": float(f1_score(multi_hot(labels, logits.shape[1]).ravel(), logits.ravel() >= 0)),
+        "f1": float(2 * each.correct.sum() / (each.examples.sum() + each.predicted.sum())),
         "macro_f1": float(np.nanmean(each.f1)),
     }
 

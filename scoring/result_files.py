@@ -26,11 +26,11 @@ def image_id(path: str) -> str:
     return PurePosixPath(path.replace("\\", "/")).stem
 
 
-def require_own_ids(paths: Iterable[str]) -> None:
+def require_own_ids(paths: Iterable[str], place: str = "--output") -> None:
     first: dict[str, str] = {}
     for path in paths:
         if (other := first.setdefault(name := image_id(path), path)) != path:
-            raise UserError(f"{other} and {path} would share the id '{name}' in --output. Give each its own name.")
+            raise UserError(f"{other} and {path} share the id '{name}' in {place}. Give each its own name.")
 
 
 def recognition_table(answers: Sequence[Mapping[str, Any]]) -> bytes:
@@ -62,12 +62,11 @@ def read_predictions(path: str, known: Collection[str], are_rankings: bool = Tru
         raise UserError(f"{path} holds the rankings of `search`. For its labels, name the table of `search --output`.")
     entries = _unique(path, _search_entries(table) if is_json else _csv_entries(table, known))
     for name, entry in entries.items():
+        place = f"{path}, line {entry.line},"
         if name not in known:
-            raise UserError(
-                f"{path}, line {entry.line}, answers '{name}', which is no query of --solution. Check both files."
-            )
+            raise UserError(f"{place} answers '{name}', which is no query of --solution. Check both files.")
         if entry.usage:
-            raise UserError(f"{path}, line {entry.line}, has more than two cells. Separate the answers by spaces.")
+            raise UserError(f"{place} has more than two cells. Separate the answers by spaces.")
     if not any(entry.words for entry in entries.values()):
         raise UserError(f"{path} answers no query. Its second column must hold the answers.")
     return entries
@@ -123,23 +122,14 @@ def _splits(table: Table, separator: str) -> bool:
 
 
 def _search_entries(table: Table) -> Iterator[tuple[str, Entry]]:
-    path = table.path
-    photos: dict[str, str] = {}
-
-    def result_id(photo: str) -> str:
-        if (other := photos.setdefault(name := image_id(photo), photo)) != photo:
-            raise UserError(
-                f"{path} ranks both {other} and {photo}, which share the id '{name}'. Give each its own name."
-            )
-        return name
-
+    photos: dict[str, None] = {}
     for number, line in enumerate(map(trimmed, table.lines()), start=1):
         try:
             if line:
                 row = json.loads(line)
-                yield (
-                    image_id(row["query"]),
-                    Entry(number, [result_id(each["path"]) for each in row["results"]], "", True),
-                )
+                paths = [each["path"] for each in row["results"]]
+                photos |= dict.fromkeys(paths)
+                yield image_id(row["query"]), Entry(number, [*map(image_id, paths)], is_searched=True)
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise UserError(f"{path}, line {number}, is not a line that `search` prints. Run it again.") from None
+            raise UserError(f"{table.path}, line {number}, is not a line that `search` prints. Run it again.") from None
+    require_own_ids(photos, table.path)

@@ -41,6 +41,10 @@ class Searched:
     relevant: list[int]
     hits: list[np.ndarray]
 
+    @functools.cached_property
+    def votes(self) -> list[Recognition]:
+        return recognitions(self.queries, self.gallery)
+
     def by_query(self) -> dict[str, np.ndarray]:
         """Each score is the mean of these."""
         precisions = [average_precision_at_100(*each) for each in zip(self.hits, self.relevant, strict=True)]
@@ -69,18 +73,22 @@ def search(queries: Described, gallery: Described, expand: int = 0) -> Searched:
 def recognitions(queries: Described, gallery: Described) -> list[Recognition]:
     """What `search` would call each query, if the index lacked what the query ignores. --expand has no part in it."""
     rankings = _rankings(queries.descriptors, gallery, _ignored_rows(queries.photos, gallery.photos), VOTERS)
+    labels = [each.class_name or None for each in gallery.photos]
     return [
-        recognise(
-            [gallery.photos[row].class_name or None for row in rows], (gallery.descriptors[rows] @ query).tolist()
-        )
+        recognise([labels[row] for row in rows], (gallery.descriptors[rows] @ query).tolist())
         for query, rows in zip(queries.descriptors, rankings, strict=True)
     ]
 
 
 def average_precision_at_100(is_hit: Sequence[bool] | np.ndarray, relevant: int) -> float:
     """As Google Landmarks defines it. scikit-learn's divides by the hits alone, and so forgives what was not found."""
-    ranks = np.flatnonzero(is_hit[:DEPTH]) + 1
-    return float(np.sum(np.arange(1, len(ranks) + 1) / ranks) / min(relevant, DEPTH))
+    return summed_precision(is_hit[:DEPTH]) / min(relevant, DEPTH)
+
+
+def summed_precision(is_hit: Sequence[bool] | np.ndarray) -> float:
+    """Over the ranks of the hits."""
+    ranks = np.flatnonzero(is_hit) + 1
+    return float(np.sum(np.arange(1, len(ranks) + 1) / ranks))
 
 
 def first_hits(ranking: Sequence[Hashable], relevant: Collection[Hashable]) -> list[bool]:

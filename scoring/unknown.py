@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
-from sklearn.metrics import roc_auc_score
 
 from .intervals import auroc_interval
 
@@ -15,10 +14,9 @@ _DIGITS = 6  # As `predict` and `search` print their scores.
 def separation(known: np.ndarray, groups: np.ndarray, unknown: np.ndarray, keep: float) -> dict[str, Any]:
     """`groups` are those of the known photos. There is no `min_score` unless the score surely beats guessing."""
     known, unknown = known.astype(float), unknown.astype(float)
-    auroc = float(roc_auc_score(np.arange(len(known) + len(unknown)) < len(known), np.concatenate([known, unknown])))
-    interval = auroc_interval(
-        auroc, (_wins(known, unknown), groups), (_wins(-unknown, -known), np.arange(len(unknown)))
-    )
+    wins, losses = _wins(known, unknown), _wins(-unknown, -known)
+    auroc = float(wins.mean())
+    interval = auroc_interval(auroc, (wins, groups), (losses, np.arange(len(unknown))))
     least = min_score(known, groups, keep) if interval[0] > 0.5 else None
     return {
         "unknown_examples": len(unknown),

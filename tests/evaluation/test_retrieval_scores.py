@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import evenstep_api
 from evenstep.evaluation.record_sets import search_in_training
 from tests.harness import ROOT, evenstep, metrics, needs_shared_data, opened, printed, quick_run
 from tests.samples import read_examples, write_photos
@@ -35,7 +34,7 @@ def test_training_records_a_source_and_search_agree():
     write_photos(Path("set/gallery"), {"cat": 4, "dog": 5, "emu": 3, "fox": 4}, seed=2)
     for number, path in enumerate(sorted(Path().glob("set/*/*/*"))):
         path.rename(path.with_name(f"p{number}.jpg"))
-    assert "8 training examples" in evenstep(logdir="run", source="set", **DELG).err
+    assert "8 training examples" in quick_run(logdir="run", source="set", **DELG).err
     logged = figures(metrics("run")[-1], "validation/")
     assert json.loads(next(Path().glob("run/best/*.json")).read_text())["tag"] == "validation/map@100"
     records = {"query_file_pattern": "run/source_records/query-*", "index_file_pattern": "run/source_records/gallery-*"}
@@ -84,18 +83,6 @@ def test_a_burst_does_not_find_itself(delg_run):
         printed("eval", logdir=delg_run, source="photos", output="out", **x)[0] for x in ({"split_by": "random"}, {})
     )
     assert flattered["recall@1"] > 0.9 and honest["recall@1"] < 0.6
-
-
-@pytest.mark.slow
-def test_the_search_page_counts_no_query_that_is_learnt_or_in_the_index(delg_run, photos, records):
-    write_photos(Path("shop"), {"ant": 3, "bee": 3}, seed=1)
-    write_photos(Path("asked"), {"ant": 2}, seed=2)
-    Image.open("shop/ant/0.jpg").save("asked/ant/copy.png")
-    shutil.copy(photos / read_examples(records, "train")[0]["image/id"].decode(), "asked/ant/learnt.jpg")
-    evenstep_api.index(logdir=delg_run, source="shop", index_path="index")
-    quick_run("search", index_path="index", images="asked,shop/bee", report="page.html")
-    page = Path("page.html").read_text()
-    assert "of the 2 new queries" in page and "Not counted: 5 " in page
 
 
 def test_of_a_large_set_the_sampled_queries_have_something_to_find():

@@ -3,9 +3,10 @@
 import contextlib
 import io
 import json
+import shutil
 import subprocess
 import sys
-import tempfile
+import types
 import zipfile
 
 import numpy as np
@@ -13,16 +14,20 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import evenstep_api
 from evenstep.base.errors import UserError
 from evenstep.base.files import locking
 from evenstep.commands import export as exporting
+from evenstep.datasets.images.reading import read_picture
 from evenstep.datasets.photos.photo import Photo
-from evenstep.exporting import publishing, verification
+from evenstep.exporting import publishing, signatures, verification
 from evenstep.inference.describer import Describer
 from evenstep.inference.model import open_model
+from evenstep.settings.export import ExportSettings
 from evenstep.settings.inference import ModelChoice
-from tests.harness import evenstep, snapshot, user_error
+from tests.harness import evenstep, quick_run, snapshot, user_error
 from tests.samples import write_files
+from tests.shortcuts import unoptimised_graphs
 
 IMAGE = tf.constant(np.random.default_rng(0).integers(0, 256, (50, 70, 3), np.uint8))
 
@@ -32,21 +37,32 @@ def model(delg_run):
     return open_model(ModelChoice(logdir=str(delg_run)))
 
 
+@pytest.fixture(scope="module")
+def local_export(delg_run, tmp_path_factory):
+    """Loaded again."""
+    path = tmp_path_factory.mktemp("exports") / "both"
+    assert "local_and_global" in evenstep("export", logdir=delg_run, export_path=path).out
+    return tf.saved_model.load(path)
+
+
+@pytest.fixture(scope="module")
+def classifier_export(delg_run, tmp_path_factory):
+    """Its folder. No test may change it."""
+    path = tmp_path_factory.mktemp("exports") / "classifier"
+    quick_run("export", logdir=delg_run, export_path=path, export_kind="classifier")
+    return path
+
+
 def at_size(model, height, width):
     return model.task(tf.image.resize((tf.cast(IMAGE, tf.float32)[None] - 128) / 128, (height, width)))
 
 
-def test_local_and_global_features_have_delfs_signature_and_geometry(delg_run, model, tmp_path):
-    assert "local_and_global" in evenstep("export", logdir=delg_run, export_path=tmp_path / "both").out
-    loaded = tf.saved_model.load(tmp_path / "both")
-
+def test_local_and_global_features_have_delfs_signature_and_geometry(local_export, model):
     def extract(most, threshold):
         numbers = {"input_max_feature_num": most, "input_abs_thres": threshold, "input_global_scales_ind": [1]}
         inputs = {name: tf.constant(value) for name, value in (numbers | {"input_scales": [1.0, 2.0]}).items()}
-        return {
-            name: each.numpy()
-            for name, each in loaded.signatures["serving_default"](input_image=IMAGE, **inputs).items()
-        }
+        outputs = local_export.signatures["serving_default"](input_image=IMAGE, **inputs)
+        return {name: each.numpy() for name, each in outputs.items()}
 
     found, small, large = extract(1000, 0.0), at_size(model, 50, 70), at_size(model, 100, 140)
     np.testing.assert_allclose(found["global_descriptors"], large.global_descriptors, atol=1e-4)
@@ -76,14 +92,14 @@ def test_suppression_thins_overlapping_boxes(model):
 
 
 @pytest.mark.slow
-def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, model, tmp_path):
+def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, classifier_export, model, tmp_path):
     options = {"input_scales_list": "1,2", "multi_scale_pool_type": "sum", "normalize_global_descriptor": True}
-    evenstep("export", logdir=delg_run, export_path=tmp_path / "v1", export_kind="classifier")
+    shutil.copytree(classifier_export, tmp_path / "v1")
     (tmp_path / "v1/assets.extra/warmup").touch()
     (tmp_path := tmp_path / "current").symlink_to("v1")
     assert "not just an export" in user_error("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
     (tmp_path / "assets.extra/warmup").unlink()
-    evenstep("export", "--overwrite", logdir=delg_run, export_path=tmp_path, export_kind="global", **options)
+    quick_run("export", "--overwrite", logdir=delg_run, export_path=tmp_path, export_kind="global", **options)
     loaded = tf.saved_model.load(tmp_path)
     expected = tf.nn.l2_normalize(
         at_size(model, 50, 70).global_descriptors + at_size(model, 100, 140).global_descriptors
@@ -93,17 +109,37 @@ def test_kaggles_global_form_replaces_an_export_through_a_link(delg_run, model, 
     )
 
 
+def test_the_global_signature_describes_at_the_chosen_scales(model):
+    describe = signatures.signatures(model, "global", ExportSettings())["serving_default"]
+    scales = {"input_scales": tf.constant([1.0, 2.0]), "input_global_scales_ind": tf.constant([1])}
+    expected = at_size(model, 100, 140).global_descriptors
+    np.testing.assert_allclose(describe(input_image=IMAGE, **scales)["global_descriptors"], expected, atol=1e-4)
+
+
 @pytest.mark.slow
-def test_a_classifier_runs_in_plain_tensorflow_and_in_tflite(delg_run, photos, tmp_path):
-    for name in ("saved", "model.tflite"):
-        evenstep("export", logdir=delg_run, export_path=tmp_path / name, export_kind="classifier")
+@unoptimised_graphs()
+def test_exports_see_awkward_photos_as_the_model_does(classifier_export, local_export, delg_run):
+    files, model = verification.sample_photos(32), evenstep_api.load(delg_run)
+    offered, expected = tf.saved_model.load(classifier_export).signatures, [x["score"] for x in model.predict(files)]
+    for name in ("serving_bytes", "classify_bytes"):
+        assert np.max(offered[name](tf.constant(files))["probabilities"], 1) == pytest.approx(expected, abs=1e-4)
+    descriptors = offered["describe_bytes"](tf.constant(files))["descriptors"]
+    np.testing.assert_allclose(descriptors, model.embed(files), atol=2e-3)
+    on_its_side, upright = tf.constant(files[0]), tf.io.encode_png(np.asarray(read_picture(files[0]).rgb))
+    found = (local_export.signatures["serving_bytes"](each)["global_descriptors"] for each in (on_its_side, upright))
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_classifier_runs_in_plain_tensorflow_and_in_tflite(delg_run, classifier_export, photos, tmp_path):
+    evenstep("export", logdir=delg_run, export_path=tmp_path / "model.tflite", export_kind="classifier")
     assert (tmp_path / "model.tflite.labels.txt").read_text() == "blue\ngreen\nred\n"
     script = (
-        "import sys, tensorflow as tf; model = tf.saved_model.load('saved');"
+        "import sys, tensorflow as tf; model = tf.saved_model.load(sys.argv[2]);"
         "out = model.signatures['serving_bytes'](image_bytes=tf.io.read_file(sys.argv[1])[None]);"
         "print(out['label'][0].numpy().decode(), float(max(out['probabilities'][0])))"
     )
-    command = [sys.executable, "-c", script, photos / "red/0.jpg"]
+    command = [sys.executable, "-c", script, photos / "red/0.jpg", classifier_export]
     label, score = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.split()
     expected = json.loads(evenstep("predict", logdir=delg_run, images=photos / "red/0.jpg").out)
     assert (label, float(score)) == (expected["label"], pytest.approx(expected["score"], abs=1e-4))
@@ -117,7 +153,7 @@ def test_nothing_is_replaced_unasked_or_by_an_export_that_differs(delg_run, tmp_
     assert "--overwrite" in user_error("export", **flags)
     assert "not just an export" in user_error("export", "--overwrite", logdir=delg_run, export_path=tmp_path)
     assert "--iou is for" in user_error("export", "--overwrite", iou=0.5, **flags)
-    monkeypatch.setattr(verification, "_expected", lambda *_: np.ones(16))
+    monkeypatch.setattr(verification, "answers", lambda *_: {"global_descriptor": np.ones(16)})
     assert "differs from the model" in user_error("export", "--overwrite", **flags) and snapshot(tmp_path) == before
 
 
@@ -154,11 +190,12 @@ def test_an_export_that_a_kill_put_aside_comes_back(tmp_path):
 
 @pytest.mark.parametrize("name", ["out", "out.tflite"])
 def test_a_full_temporary_folder_is_named(released, monkeypatch, name):
-    full = released / "full"
-    full.symlink_to("/dev/full")
-    monkeypatch.setattr(exporting, "_scratch_path", lambda: contextlib.nullcontext(str(full)))
+    (full := released / "full").mkdir()
+    (full / "export").symlink_to("/dev/full")
+    scratch = types.SimpleNamespace(TemporaryDirectory=lambda: contextlib.nullcontext(str(full)))
+    monkeypatch.setattr(exporting, "tempfile", scratch)
     message = user_error("export", logdir=released / "classifier", export_path=released / name)
-    assert tempfile.gettempdir() in message and "TMPDIR" in message and not (released / name).exists()
+    assert str(full) in message and "TMPDIR" in message and not (released / name).exists()
 
 
 def test_an_export_that_lost_its_lease_replaces_nothing(tmp_path):

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 import evenstep_api
 from evenstep.base.tf_internals import without_fusing_ops
-from evenstep.datasets.images.reading import read_picture
 from evenstep.datasets.photos.finding import find_photos
 from evenstep.datasets.photos.photo import Photo
 from evenstep.exporting.verification import sample_photos
@@ -63,7 +62,7 @@ def test_the_size_for_search(sides, view, expected):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [Describer, Predictor])
+@pytest.mark.parametrize("make", [Describer, lambda model: Predictor(model).encoder])
 def test_any_number_of_devices_gives_the_same_bits_and_all_of_them_work(delg_run, photos, make):
     found = find_photos([str(photos)]) * 2
     one, three = (make(open_model(ModelChoice(logdir=str(delg_run)), devices)) for devices in (1, 3))
@@ -76,14 +75,16 @@ def test_any_number_of_devices_gives_the_same_bits_and_all_of_them_work(delg_run
 @pytest.mark.slow
 def test_a_tpus_cores_get_fixed_shapes_and_give_the_same_descriptors(delg_run, photos):
     found, model = find_photos([f"{photos}/red/1*"]), open_model(ModelChoice(logdir=str(delg_run)), 2)
-    on_tpu = Describer(dataclasses.replace(model, cluster=Cluster(model.cluster.strategy, "TPU")))
-    np.testing.assert_allclose(on_tpu.embed(found), Describer(model).embed(found), atol=1e-5)
+    on_tpu = Describer(dataclasses.replace(model, cluster=Cluster(model.cluster.strategy, "TPU")), scales=(0.7, 1))
+    with unoptimised_graphs():
+        np.testing.assert_allclose(on_tpu.embed(found), Describer(model, scales=(0.7, 1)).embed(found), atol=1e-5)
     compiled = tf.function(on_tpu.descriptors, jit_compile=True, autograph=False)
     assert compiled(tf.zeros([2, 32, 43, 3], tf.uint8)).shape == (2, 16)
 
 
 @pytest.mark.slow
 def test_all_routes_see_awkward_photos_alike(delg_run, tmp_path, monkeypatch):
+    """test_export.py does the same for exports."""
     monkeypatch.chdir(tmp_path)
     Path("set/red").mkdir(parents=True)
     files = sample_photos(32)
@@ -100,20 +101,6 @@ def test_all_routes_see_awkward_photos_alike(delg_run, tmp_path, monkeypatch):
     evenstep("build", source="set", output_directory="data")
     differences = np.sort(np.abs(np.subtract(scores_of_eval(validation_file_pattern="data/train-*"), expected)))
     assert differences[-2] < 1e-4 and differences[-1] < 5e-3  # The photo on its side is encoded anew, as a JPEG.
-
-    for kind in ("classifier", "local_and_global"):
-        evenstep("export", logdir=delg_run, export_path=kind, export_kind=kind)
-    signatures = tf.saved_model.load("classifier").signatures
-    for name in ("serving_bytes", "classify_bytes"):
-        assert np.max(signatures[name](tf.constant(files))["probabilities"], 1) == pytest.approx(expected, abs=1e-4)
-    np.testing.assert_allclose(
-        signatures["describe_bytes"](tf.constant(files))["descriptors"], model.embed(files), atol=2e-3
-    )
-    local = tf.saved_model.load("local_and_global").signatures["serving_bytes"]
-    upright = tf.io.encode_png(np.asarray(read_picture(files[0]).rgb))
-    np.testing.assert_allclose(
-        *(local(each)["global_descriptors"] for each in (tf.constant(files[0]), upright)), atol=1e-3
-    )
 
 
 def test_fusing_is_off_only_within_the_block():

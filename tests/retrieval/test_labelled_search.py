@@ -4,6 +4,7 @@ import concurrent.futures
 import json
 import logging
 import os
+import re
 import shutil
 import signal
 import tarfile
@@ -45,11 +46,7 @@ def test_queries_are_named_in_lines_a_table_and_a_page(shop, tmp_path):
     said = {answer["query"][-5]: answer["label"] for answer in answers}
     assert said == {"a": "red ant", "b": "=bee", "c": "red ant", "d": None}
     page = files["report"].read_text()
-    assert (
-        "rightly: 1 of the 1 new" in page
-        and "Not counted: 3" in page
-        and (page.count('class="right"'), page.count('class="wrong"')) == (5, 3)
-    )
+    assert (page.count('class="right"'), page.count('class="wrong"')) == (5, 3)
 
     solution = tmp_path / "solution.csv"
     solution.write_text("id,landmarks,Usage\na,red_ant,Public\nb,=bee,Public\nc,=bee,Public\nd,,Public\n")
@@ -57,6 +54,13 @@ def test_queries_are_named_in_lines_a_table_and_a_page(shop, tmp_path):
     assert printed("score", **flags)[0]["public"]["top1"] == pytest.approx(200 / 3, abs=0.01)
     solution.write_text(solution.read_text().replace("_", " "))
     assert "line 2, has a space within a label" in user_error("score", **flags)
+
+
+def test_without_a_source_the_page_takes_a_querys_label_from_its_entry_or_its_folder(shop, tmp_path):
+    write_photos(tmp_path / "asked", {"=bee": 1, "no label": 1})
+    images, page = f"{shop}/photos/red ant/0.jpg,{tmp_path}/asked", tmp_path / "page.html"
+    quick_run("search", index_path=shop / "index", images=images, report=page)
+    assert re.findall("Its label: (.*?)<", page.read_text()) == ["red ant", "=bee"]
 
 
 def test_a_query_that_is_asked_twice_has_one_row_in_the_table():
@@ -108,7 +112,7 @@ def test_embed_writes_a_plain_array_and_replaces_only_its_own_files(shop, tmp_pa
         assert "5 descriptors of width 16" in evenstep("embed", **flags).out
     stored, lines = Descriptors(str(shop / "index")), paths.read_text().splitlines()
     assert lines == sorted(map(str, shop.glob("photos/*/*")))
-    np.testing.assert_array_equal(np.load(flags["output"], "r"), stored.vectors_at([*map(stored.row_of, lines)]))
+    np.testing.assert_array_equal(np.load(flags["output"], "r"), [*map(stored.vector_of, lines)])
     paths.write_text("notes\n")
     assert "v.txt exists" in user_error("embed", **flags)
     paths.unlink()
@@ -123,7 +127,7 @@ def test_embed_and_python_give_the_descriptors_of_the_index(shop, delg_run, tmp_
     assert "broken.jpg" in user_error("embed", logdir=delg_run, images=images, output=output)
     stored, paths = Descriptors(str(shop / "index")), (tmp_path / "v.txt").read_text().splitlines()
     for vectors in (np.load(output), evenstep_api.load(delg_run).embed(paths)):
-        np.testing.assert_allclose(vectors, stored.vectors_at([*map(stored.row_of, paths)]), atol=1e-5)
+        np.testing.assert_allclose(vectors, [*map(stored.vector_of, paths)], atol=1e-5)
     assert "do not compare" in user_error("embed", index_path=shop / "index", scales=1, output=output)
 
 

@@ -9,7 +9,8 @@ import pytest
 
 from evenstep.base.errors import UserError
 from evenstep.base.files import locking
-from evenstep.retrieval import index_store
+from evenstep.retrieval import index_store, updating
+from evenstep.retrieval import staleness as staleness_module
 from evenstep.retrieval.index_store import Descriptors
 from evenstep.retrieval.staleness import doubtful_folders, staleness
 from tests.harness import advised, snapshot
@@ -40,6 +41,13 @@ def test_moved_copied_and_touched_photos_are_not_described_again(shop, monkeypat
     assert shop.stored()["bee/renamed"] == ("bee", vector_of(b"ant/0"))
     before = snapshot(shop.index)
     assert shop.update(source=shop.photos, prune=True) == {} and snapshot(shop.index) == before
+
+
+def test_an_update_asks_once_about_a_file_that_has_not_changed(shop, monkeypatch):
+    asked, stamped = [], staleness_module.stamped
+    for module in (staleness_module, updating):
+        monkeypatch.setattr(module, "stamped", lambda entry: asked.append(entry.path) or stamped(entry))
+    assert shop.update() == {} and sorted(asked) == [f"{shop.photos}/{name}" for name in NAMES]
 
 
 def test_photos_of_equal_size_and_time_that_swap_names_swap_descriptors(shop):
