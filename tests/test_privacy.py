@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from evenstep.base import pages
-from tests.harness import ROOT, quick_run, snapshot
+from tests.harness import ROOT, dry_run, quick_run, snapshot
 from tests.samples import write_photos
 
 SECRET = b"Confidential"
@@ -49,8 +49,8 @@ def test_no_output_holds_metadata_or_absolute_paths(tmp_path):
     for path in paths:
         Image.open(path).copy().save(path, exif=exif, comment=SECRET)
     (table := tmp_path / "list.csv").write_text("".join(f"{path},{path.parent.name}\n" for path in paths))
-    small = {"task": "classify", "backbone": "resnet_tiny", "image_size": 32, "batch_size": 4, "max_iters": 2}
-    quick_run(logdir=out / "run", source=table, split_by="random", **small)
+    small = {"task": "classify", "backbone": "convnet", "image_size": 16, "batch_size": 4, "max_iters": 2}
+    dry_run(logdir=out / "run", source=table, split_by="random", **small)
     quick_run("eval", logdir=out / "run")
     quick_run("eval", logdir=out / "run", source=table, output=out / "scores", split_by="random")
     quick_run("audit", source=table, init_from=out / "run", output=out / "audit")

@@ -127,8 +127,8 @@ def test_a_task_has_options_frozen_parts_and_a_descriptor_of_its_own(mlp, photos
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", ["import tensorflow, datasets", "pass"])
-@pytest.mark.parametrize("in_checkout", [False, True])
-def test_it_works_beside_tensorflow_and_another_datasets(released, first, in_checkout):
+def test_it_works_beside_tensorflow_and_another_datasets(released, first):
+    """Within a checkout, where our own datasets/ is in reach. test_packaging.py covers the other folders."""
     (released / "site/datasets").mkdir(parents=True)
     (released / "site/datasets/__init__.py").write_text("OWNER = 'theirs'")
     script = f"""
@@ -143,7 +143,7 @@ assert datasets.OWNER == "theirs" and not logging.root.handlers and sys.path[0] 
 assert not {{"base", "flags", "models", "trainer", "official"}} & sys.modules.keys()
 print(json.dumps(last))
 """
-    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT if in_checkout else released, capture_output=True)
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     expected = json.loads((released / "outputs.json").read_text())["classifier"]["metrics"][-1]
     untimed = dict.fromkeys([*TIMINGS, "state_digest"], 0)  # 0.2 logged no digest.

@@ -119,8 +119,8 @@ def test_a_mixed_run_resumes_with_the_same_bits_on_other_devices(flags, tmp_path
     flags = flags | {"deterministic": True, "micro_batch_size": 2, "mixup_alpha": 1, "cutmix_alpha": 1}
     flags |= {"max_iters": 4, "eval_interval": 2, "save_interval": 2, "ema_decay": 0.5, "max_bad_records": 1}
     with borrowing_tensorflow():
-        evenstep(logdir=tmp_path / "one", **flags)
-        evenstep(logdir=tmp_path / "more", stop_at=2, num_devices=2, **flags)
-        evenstep(logdir=tmp_path / "more", num_devices=4)
+        quick_run(logdir=tmp_path / "one", **flags)
+        quick_run(logdir=tmp_path / "more", stop_at=2, num_devices=2, **flags)
+        quick_run(logdir=tmp_path / "more", num_devices=4)
     assert_same_bits(tmp_path / "more", tmp_path / "one")
     assert "validation/ema/map" in metrics(tmp_path / "one")[-1]

@@ -22,6 +22,7 @@ from tests.harness import ROOT, evenstep, printed, quick_run, user_error
 from tests.models.references.made_up import made_up_images
 from tests.models.test_families import write_model
 from tests.parts import settings_for
+from tests.shortcuts import unoptimised_graphs
 
 PAGE = (ROOT / "docs/deploying.md").read_text()
 
@@ -91,6 +92,7 @@ def test_the_documented_commands_and_clients_run(records, photos, tmp_path, monk
         *("transformers/clip", "transformers/siglip", "transformers/dinov2_registers"),
     ],
 )
+@unoptimised_graphs()
 def test_a_family_describes_batches_of_any_size_in_onnx(case, tmp_path):
     describer = Describer(open_model(ModelChoice(init_from=str(write_model(case, tmp_path)))), scales=(1.0,))
     run = onnx_file._write(tmp_path / "a.onnx", lambda images: describer.descriptors(images, False), None, {})
@@ -119,7 +121,7 @@ def test_a_garden_backbone_runs_in_onnx(tmp_path):
 )
 def test_a_family_passes_the_check_of_its_export(case, name, tmp_path):
     flags = {"init_from": write_model(case, tmp_path / "weights"), "image_size": 40, "export_path": tmp_path / name}
-    assert "equal to the model" in evenstep("export", **flags).out
+    assert "equal to the model" in quick_run("export", **flags).out
 
 
 def test_the_documented_pixels_suit_an_odd_margin_and_a_transparent_image(tmp_path, monkeypatch):

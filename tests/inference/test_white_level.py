@@ -11,8 +11,9 @@ import evenstep_api
 from evenstep.exporting.calibration import samples_for
 from evenstep.flags import from_keywords
 from evenstep.inference.model import open_model
-from tests.harness import edit_json, evenstep, printed, quick_run, training_batches, user_error
+from tests.harness import edit_json, evenstep, printed, training_batches, user_error
 from tests.samples import encoded, example, write_shard
+from tests.shortcuts import replayed_input, unoptimised_graphs
 
 
 def write_pair(folder, name, seed):
@@ -25,17 +26,19 @@ def write_pair(folder, name, seed):
 
 
 @pytest.mark.slow
+@unoptimised_graphs()
 def test_a_runs_level_holds_for_predict_index_search_and_export(tmp_path):
     (deep, plain), *_ = [write_pair(tmp_path, f"{'ab'[n % 2]}/{n}.png", n) for n in range(8)]
     run, index, both = tmp_path / "run", tmp_path / "index", [deep, plain]
     evenstep("build", source=tmp_path / "deep", output_directory=tmp_path / "records")
-    small = {"task": "classify", "backbone": "resnet_tiny", "image_size": 32, "batch_size": 4, "max_iters": 2}
-    quick_run(logdir=run, train_file_pattern=tmp_path / "records/train-*", **small)
+    small = {"task": "classify", "backbone": "convnet", "image_size": 16, "batch_size": 4, "max_iters": 2}
+    with replayed_input():
+        evenstep(logdir=run, train_file_pattern=tmp_path / "records/train-*", **small)
     for choice in ({"logdir": run}, {"init_from": run}):
         first, second = printed("predict", images=f"{deep},{plain}", **choice)
         assert first["score"] == pytest.approx(second["score"], abs=2e-6)
 
-    quick_run("index", logdir=run, source=tmp_path / "deep", index_path=index, scales="1")
+    evenstep("index", logdir=run, source=tmp_path / "deep", index_path=index, scales="1")
     opened = evenstep_api.open_index(index)
     opened.add(Image.open(deep), names="upload")
     for answer in opened.search(both, top_k=2):
@@ -44,7 +47,7 @@ def test_a_runs_level_holds_for_predict_index_search_and_export(tmp_path):
         )
     assert "--white_level=4095" in user_error("index", index_path=index, images=deep, white_level=1023)
 
-    quick_run("export", index_path=index, export_kind="classifier", export_path=tmp_path / "export")
+    evenstep("export", index_path=index, export_kind="classifier", export_path=tmp_path / "export")
     loaded, files = tf.saved_model.load(str(tmp_path / "export")), tf.constant([each.read_bytes() for each in both])
     np.testing.assert_allclose(loaded.signatures["describe_bytes"](files)["descriptors"], opened.embed(both), atol=1e-5)
     np.testing.assert_allclose(*loaded.signatures["classify_bytes"](files)["probabilities"], atol=1e-6)

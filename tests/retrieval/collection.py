@@ -1,5 +1,6 @@
 """Photos and their index, with a stand-in model that takes any bytes for a photo and counts its work."""
 
+import functools
 import os
 import types
 import zlib
@@ -14,6 +15,7 @@ from evenstep.retrieval.neighbours import unit
 from tests.samples import empty_index
 
 
+@functools.cache
 def vector_of(content):
     return unit(np.random.default_rng(zlib.crc32(content)).standard_normal(8, np.float32)).tolist()
 
@@ -23,7 +25,7 @@ class Collection:
 
     def __init__(self, root, *names):
         self.root, self.photos, self.index = root, root / "photos", empty_index(root / "index")
-        self.described = self._writes = 0
+        self.described = self.updates = self._writes = 0
         for name in names:
             self.write(name, name)
         self.update(source=self.photos)
@@ -47,8 +49,11 @@ class Collection:
 
     def update(self, **flags):
         """The counts that are not zero."""
-        self.described = 0
-        with mock.patch.object(indexing, "describer_for", lambda *_: self), mock.patch("os.fsync"):
+        self.described, self.updates = 0, self.updates + 1
+        with (
+            mock.patch.object(indexing, "describer_for", lambda *_: self),
+            mock.patch.object(os, "fsync", lambda _: None),
+        ):
             done = indexing.index(from_keywords("index", {"index_path": self.index} | flags))
         return {name: count for name, count in vars(done).items() if count and name != "photos"}
 

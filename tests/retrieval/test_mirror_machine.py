@@ -32,6 +32,7 @@ class Mirror(RuleBasedStateMachine):
         self.shop = Collection(Path(tempfile.mkdtemp()), ANCHOR, "ant/0", "ant/1", "bee/0")
         self.files = {name: name for name in (ANCHOR, "ant/0", "ant/1", "bee/0")}  # The content, by name.
         self.indexed, self.removed, self.new = dict(self.files), set(), itertools.count()
+        self.read_at = None  # The number of updates when the index was last read.
 
     def teardown(self):
         shutil.rmtree(self.shop.root)
@@ -126,7 +127,11 @@ class Mirror(RuleBasedStateMachine):
 
     @invariant()
     def holds_what_it_should(self):
-        assert self.shop.stored() == {name: (name[:3], vector_of(text.encode())) for name, text in self.indexed.items()}
+        """Only an update changes the index, or what it should hold."""
+        if self.read_at != self.shop.updates:
+            self.read_at = self.shop.updates
+            expected = {name: (name[:3], vector_of(text.encode())) for name, text in self.indexed.items()}
+            assert self.shop.stored() == expected
 
 
 @pytest.mark.parametrize("rounds", slow_cases((5, 500), lambda rounds: rounds > 5))
