@@ -14,6 +14,7 @@ from evenstep.datasets.preprocessing.mixing import Mixing
 from evenstep.datasets.records import schema
 from tests.harness import config, evenstep, metrics, planned, printed, quick_run, user_error
 from tests.samples import encoded, example, write_shard
+from tests.shortcuts import unoptimised_graphs
 from tests.trainer.distribute.test_same_bits import assert_same_bits
 
 NAMES = ["red", "green", "blue"]
@@ -120,7 +121,8 @@ def test_a_mixed_run_resumes_with_the_same_bits_on_other_devices(flags, tmp_path
     flags |= {"max_iters": 4, "eval_interval": 2, "save_interval": 2, "ema_decay": 0.5, "max_bad_records": 1}
     with borrowing_tensorflow():
         quick_run(logdir=tmp_path / "one", **flags)
-        quick_run(logdir=tmp_path / "more", stop_at=2, num_devices=2, **flags)
-        quick_run(logdir=tmp_path / "more", num_devices=4)
+        quick_run(logdir=tmp_path / "more", stop_at=2, **flags)
+        with unoptimised_graphs():  # As for the others, but on the real pipeline.
+            evenstep(logdir=tmp_path / "more", num_devices=2)
     assert_same_bits(tmp_path / "more", tmp_path / "one")
     assert "validation/ema/map" in metrics(tmp_path / "one")[-1]

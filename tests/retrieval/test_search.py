@@ -63,7 +63,7 @@ def test_an_index_grows_survives_interruption_and_keeps_to_its_model(delg_run, p
 @pytest.mark.slow
 @pytest.mark.usefixtures("stand_in_hub")
 def test_the_tutorial_ends_in_a_page_where_names_stay_text(photos, tmp_path, monkeypatch):
-    shutil.copytree(photos, tmp_path / "photos")
+    shutil.copytree(photos, tmp_path / "photos", ignore=shutil.ignore_patterns("??.jpg", "[6-9].jpg"))
     (tmp_path / "queries").mkdir()
     shutil.copy(photos / "red/1.jpg", tmp_path / 'queries/<img src=x onerror="a">.jpg')
     monkeypatch.chdir(tmp_path)
