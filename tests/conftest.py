@@ -20,7 +20,7 @@ from evenstep.trainer.distribute.devices import claim_devices  # noqa: E402
 
 claim_devices(4)  # Once TensorFlow runs, no devices can be added.
 
-from tests.harness import evenstep, forget_plugins, unpack_release  # noqa: E402
+from tests.harness import ROOT, evenstep, forget_plugins, unpack_release  # noqa: E402
 from tests.samples import write_hub_models, write_photos  # noqa: E402
 
 SLOWEST_FILES = ("test_workers", "test_equal_steps", "test_resume", "test_api", "test_bad_records", "test_diagnose")
@@ -153,4 +153,18 @@ def delg_run(delg, tmp_path_factory):
     """The logdir of `delg` run in one go on one device. No test may change it."""
     logdir = tmp_path_factory.mktemp("delg") / "run"
     evenstep(logdir=logdir, **delg)
+    return logdir
+
+
+@pytest.fixture(scope="session")
+def small_delg(delg):
+    """`delg` on a backbone of two layers, for tests that trace it several times."""
+    return delg | {"plugin": ROOT / "tests/small_backbone.py", "backbone": "small"}
+
+
+@pytest.fixture(scope="session")
+def small_delg_run(small_delg, tmp_path_factory):
+    """As `delg_run`."""
+    logdir = tmp_path_factory.mktemp("small_delg") / "run"
+    evenstep(logdir=logdir, **small_delg)
     return logdir

@@ -29,6 +29,7 @@ from evenstep.settings import resolution
 from evenstep.settings.train import TrainSettings
 from main import main
 from tests import shortcuts
+from tests.forking import Forked
 from tests.parts import CPU
 
 ROOT = Path(__file__).parent.parent
@@ -123,6 +124,11 @@ def launch(flags, *words, mishap=None, environment=None, stdout=subprocess.PIPE)
     command = [sys.executable, *program, *arguments(*words, **flags)]
     pipes = {"stdout": stdout, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, cwd=ROOT, env=own | (environment or {}), **pipes)
+
+
+def fork(flags, *words, mishap=None, environment=None):
+    """As `launch`, but several times quicker, since TensorFlow is loaded already."""
+    return Forked(arguments(*words, **flags), mishap, environment or {})
 
 
 def finish(*processes, seconds=240):

@@ -28,10 +28,10 @@ def send(signal_number):
 
 
 def die_within_next_large_write():
-    """The kernel kills a process outright when a file passes this limit, which the weights alone stay under."""
+    """The kernel kills a process outright when a file passes this limit, which `small_delg`'s weights stay under."""
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 
 
 def fill_disk():

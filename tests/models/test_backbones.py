@@ -41,7 +41,8 @@ def is_large(name):
 
 @pytest.mark.parametrize("name", slow_cases(STEPPED, is_large))
 def test_each_family_builds_steps_saves_and_restores(name, tmp_path):
-    for task in ("delf", "classify"):
+    """A classifier reads only the map that DELG's global head reads too, so the large ones take only DELG's step."""
+    for task in ("delf",) if is_large(name) else ("delf", "classify"):
         settings = settings_for(backbone=name, task=task, delg_global_features=True)
         state = state_for(settings)
         before = state.task.probabilities(IMAGES)

@@ -146,8 +146,8 @@ def test_a_family_trains_in_both_tasks_and_is_indexed_and_exported(case, records
     flags |= {"image_size": 32, "batch_size": 4, "max_iters": 2, "drop_path": 0.2}
     for recipe in ("finetune", "finetune_delg"):
         quick_run(recipe=recipe, logdir=tmp_path / recipe, **flags)
-    for kind in ("saved_model", "tflite"):  # Each export is loaded again and compared with the model.
-        evenstep("export", logdir=tmp_path / "finetune", export_path=tmp_path / kind, export_format=kind)
+    # A TFLite file and a SavedModel. Each export is loaded again and compared with the model.
+    evenstep("export", logdir=tmp_path / "finetune", export_path=tmp_path / "classifier.tflite")
     evenstep("export", logdir=tmp_path / "finetune_delg", export_path=tmp_path / "features")
     some = sorted(photos.glob("*/*"))[::20]
     evenstep("index", init_from=flags["init_from"], images=",".join(map(str, some)), index_path=tmp_path / "index")

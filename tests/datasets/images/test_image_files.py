@@ -15,7 +15,7 @@ from evenstep.datasets.images.headers import UnusableImage, read_header
 from evenstep.datasets.images.reading import UnreadableImage, picture_of
 from evenstep.datasets.photos.photo import Photo
 from evenstep.datasets.preprocessing.chain import Preprocessing
-from tests.harness import SHARED_DATA, finish, launch, needs_shared_data
+from tests.harness import SHARED_DATA, finish, fork, needs_shared_data
 from tests.samples import encoded, example, raw_png, write_shard
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)).resize((64, 48))
@@ -200,4 +200,4 @@ def test_a_run_ends_cleanly_while_a_huge_photo_is_being_decoded(tmp_path):
     huge = encoded(np.asarray(Image.new("L", (16_320, 12_240), 90)), "JPEG")
     shard = write_shard(tmp_path / "shard", [example(image=huge, label=label) for label in (0, 1)])
     flags = {"train_file_pattern": shard, "backbone": "mlp", "image_size": 8, "batch_size": 2, "max_iters": 1}
-    assert finish(launch(flags | {"logdir": tmp_path / "run"}))[0].status == 0
+    assert finish(fork(flags | {"logdir": tmp_path / "run"}))[0].status == 0

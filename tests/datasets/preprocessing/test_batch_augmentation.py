@@ -1,5 +1,7 @@
 """MixUp, CutMix and repeated augmentation, and whole runs with all kinds of augmentation."""
 
+import shutil
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -112,8 +114,9 @@ def test_a_fully_augmented_run_resumes_exactly_and_takes_equal_steps_anywhere(ml
     }
     evenstep(logdir=tmp_path / "whole", **flags)
     assert config(tmp_path / "whole")["max_iters"] == 3  # 41 examples, 8 a step.
-    evenstep(logdir=tmp_path / "parts", stop_at=1, **flags)
-    evenstep(logdir=tmp_path / "parts")
+    for index in shutil.copytree(tmp_path / "whole", tmp_path / "parts").glob("delf_tf2-ckpt/ckpt-[23].index"):
+        index.unlink()
+    assert "resuming from step 1" in evenstep(logdir=tmp_path / "parts").err
     assert_identical_runs(tmp_path / "parts", tmp_path / "whole")
     evenstep(logdir=tmp_path / "elsewhere", num_devices=2, jit_compile=True, augment_on="device", **flags)
     assert_equal_steps(tmp_path / "elsewhere", tmp_path / "whole")

@@ -19,10 +19,10 @@ from tests.harness import (
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("devices", "xla"), [(4, False), (2, True)])
-def test_delg(delg, delg_run, tmp_path, devices, xla):
-    quick_run(logdir=tmp_path, num_devices=devices, jit_compile=xla, stop_at=3, **delg)
+def test_delg(small_delg, small_delg_run, tmp_path, devices, xla):
+    quick_run(logdir=tmp_path, num_devices=devices, jit_compile=xla, stop_at=3, **small_delg)
     assert all(row["replicas"] == devices and row["grad_norm"] > 2 for row in metrics(tmp_path))
-    assert_equal_steps(tmp_path, delg_run)
+    assert_equal_steps(tmp_path, small_delg_run)
 
 
 @pytest.fixture(scope="module")

@@ -158,10 +158,12 @@ def test_under_xla_few_ops_stay_outside(delg, deterministic):
 
 
 @pytest.mark.slow
-def test_xla_knows_how_often_each_loop_runs(delg):
+def test_xla_knows_how_often_each_loop_runs(small_delg):
     """On a GPU, any other loop would send its predicate to the host at each turn."""
     with borrowing_tensorflow():
-        cluster, plan, state, feed = prepared(1, **delg | TASKS["delg"] | {"pp_train": RAND_AUGMENT})
+        cluster, plan, state, feed = prepared(
+            1, **small_delg | TASKS["delg"] | {"pp_train": RAND_AUGMENT, "freeze": "first/"}
+        )
         batch = next(iter(feed.batches(0, tf.distribute.InputContext())))
         compiled = Accumulator(cluster, state, feed, plan.settings)._own_part
 

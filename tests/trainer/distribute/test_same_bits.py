@@ -57,17 +57,17 @@ def test_the_flag_is_what_makes_the_bits_the_same(mlp, tmp_path, monkeypatch):
     "options",
     [
         pytest.param(TUNING | {"optimizer": "lars", "delg_global_features": None, "ema_decay": 0.9}, id="delf"),
-        pytest.param(CLASSIFIER | {"backbone": "convnet", "jit_compile": True, "dropout_rate": 0.2}, id="xla"),
+        pytest.param(CLASSIFIER | {"jit_compile": True, "dropout_rate": 0.2}, id="xla"),
         pytest.param(
             CLASSIFIER | MIXING | {"backbone": "vit_mu8", "optimizer": "lamb", "precision": "mixed_bfloat16"}, id="vit"
         ),
         pytest.param(CLASSIFIER | {"backbone": "mlp", "precision": "mixed_float16", "jit_compile": True}, id="float16"),
     ],
 )
-def test_a_run_that_moves_between_device_counts(delg, records, tmp_path, monkeypatch, options):
+def test_a_run_that_moves_between_device_counts(small_delg, records, tmp_path, monkeypatch, options):
     """On the real input pipeline, with a masked record, and with optimised graphs."""
     bad = write_shard(tmp_path / "bad", [example(image=dot()[:-30], label=0)])
-    flags = delg | {"train_file_pattern": f"{records}/train-*,{bad}", "max_bad_records": 1, "weight_decay": 0.01}
+    flags = small_delg | {"train_file_pattern": f"{records}/train-*,{bad}", "max_bad_records": 1, "weight_decay": 0.01}
     flags |= {"deterministic": True, "max_iters": 4, "eval_interval": 4, "save_interval": 2} | options
     evenstep(logdir=tmp_path / "calm", **flags)
     evenstep(logdir=tmp_path / "moved", num_devices=2, stop_at=2, **flags)

@@ -23,6 +23,7 @@ from tests.harness import (
     checkpoint,
     evenstep,
     finish,
+    fork,
     launch,
     metrics,
     quick_run,
@@ -47,11 +48,11 @@ def by_slurm():
 
 def start_pair(flags, mishaps=(None, None), environments=by_tf_config):
     pairs = zip(mishaps, environments(), strict=True)
-    return [launch(flags, mishap=mishap, environment=environment) for mishap, environment in pairs]
+    return [fork(flags, mishap=mishap, environment=environment) for mishap, environment in pairs]
 
 
 @pytest.fixture(scope="module")
-def pair_run(delg, tmp_path_factory):
+def pair_run(small_delg, tmp_path_factory):
     """The second worker is given a logdir of its own, to show that it writes nothing."""
     folder = tmp_path_factory.mktemp("pair")
     deaf = socket.create_server(("127.0.0.1", 0))  # A proxy that never answers, which workers must go round.
@@ -59,7 +60,7 @@ def pair_run(delg, tmp_path_factory):
     pairs = zip(("chief", "other"), by_tf_config(), strict=True)
     results = finish(
         *(
-            launch(delg | {"logdir": folder / name, "stop_at": 3}, environment=environment | proxy)
+            launch(small_delg | {"logdir": folder / name, "stop_at": 3}, environment=environment | proxy)
             for name, environment in pairs
         )
     )
@@ -69,8 +70,8 @@ def pair_run(delg, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_two_workers_take_the_steps_of_one_device(pair_run, delg_run):
-    assert_equal_steps(pair_run, delg_run)
+def test_two_workers_take_the_steps_of_one_device(pair_run, small_delg_run):
+    assert_equal_steps(pair_run, small_delg_run)
     assert {(row["replicas"], row["validation/examples"]) for row in metrics(pair_run)[2::3]} == {(2, 13)}
 
 
@@ -132,7 +133,7 @@ def test_a_frozen_chief_ends_the_other_worker(mlp, tmp_path):
 @pytest.mark.slow
 def test_a_worker_that_never_arrives_is_named(mlp, tmp_path):
     flags = mlp | {"logdir": tmp_path / "run", "worker_timeout": 1}
-    results = finish(*(launch(flags, environment=by_tf_config()[index]) for index in range(2)), seconds=120)
+    results = finish(*(fork(flags, environment=by_tf_config()[index]) for index in range(2)), seconds=120)
     for result, missing in zip(results, ("worker 1 (", "worker 0 ("), strict=True):
         assert result.status == 1 and missing in result.err.partition("did not arrive within 1 s")[2]
 
@@ -152,11 +153,11 @@ def test_a_worker_lost_after_the_last_save_does_not_fail_the_run(mlp, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
-def test_the_bits_survive_two_workers_of_two_devices_and_a_move_to_one_core(delg, records, tmp_path):
+def test_the_bits_survive_two_workers_of_two_devices_and_a_move_to_one_core(small_delg, records, tmp_path):
     sets = {"query_file_pattern": records / "validation-*", "index_file_pattern": records / "train-*"}
-    flags = delg | sets | {"deterministic": True, "max_iters": 6, "optimizer": "adamw", "mixup_alpha": 0.5}
+    flags = small_delg | sets | {"deterministic": True, "max_iters": 6, "optimizer": "adamw", "mixup_alpha": 0.5}
     calm, moved = ({"logdir": tmp_path / name} for name in ("calm", "moved"))
-    results = finish(*start_pair(flags | moved | {"stop_at": 3}, ["given_two_gpus"] * 2), launch(flags | calm))
+    results = finish(*start_pair(flags | moved | {"stop_at": 3}, ["given_two_gpus"] * 2), fork(flags | calm))
     with on_one_core():
         resumed = launch(moved)
     assert [result.status for result in (*results, *finish(resumed))] == [0] * 4, results

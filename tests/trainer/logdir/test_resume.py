@@ -20,6 +20,7 @@ from tests.harness import (
     evenstep,
     event_steps,
     finish,
+    fork,
     launch,
     metrics,
     quick_run,
@@ -54,21 +55,21 @@ def partial(stopped_at_four, tmp_path):
 
 
 @pytest.mark.slow
-def test_kills_within_and_around_saves_change_nothing(delg, delg_run, tmp_path):
-    [first] = finish(launch(delg | {"logdir": tmp_path}, mishap="killed_within_second_save"))
+def test_kills_within_and_around_saves_change_nothing(small_delg, small_delg_run, tmp_path):
+    [first] = finish(launch(small_delg | {"logdir": tmp_path}, mishap="killed_within_second_save"))
     assert first.status == -signal.SIGXFSZ and list(tmp_path.glob("delf_tf2-ckpt/.writing-*/*"))
     assert metrics(tmp_path)[-1]["step"] == 6
     assert all(
-        line.startswith(("Run", "Devices", "Data", "Model", "Length", "step", "Saved"))
+        line.startswith(("Note: running the plugin", "Run", "Devices", "Data", "Model", "Length", "step", "Saved"))
         for line in first.err.splitlines()
     )
 
-    [second] = finish(launch({"logdir": tmp_path}, mishap="killed_before_listing_a_save"))
+    [second] = finish(fork({"logdir": tmp_path}, mishap="killed_before_listing_a_save"))
     assert second.status == -signal.SIGKILL and "resuming from step 3" in second.err
 
-    assert "resuming from step 6" in evenstep(logdir=tmp_path, **delg).err
-    assert_identical_runs(tmp_path, delg_run)
-    assert {path.name for path in tmp_path.glob("delf_*/*")} == {path.name for path in delg_run.glob("delf_*/*")}
+    assert "resuming from step 6" in evenstep(logdir=tmp_path, **small_delg).err
+    assert_identical_runs(tmp_path, small_delg_run)
+    assert {path.name for path in tmp_path.glob("delf_*/*")} == {path.name for path in small_delg_run.glob("delf_*/*")}
     listed = tf.train.get_checkpoint_state(tmp_path / "delf_tf2-ckpt").all_model_checkpoint_paths
     assert [path.rpartition("-")[2] for path in listed] == ["3", "6", "9"]
     board = EventAccumulator(str(tmp_path / "train_logs")).Reload()
@@ -297,11 +298,3 @@ def test_winding_back_reads_only_the_newest_event_files(tmp_path, monkeypatch):
     assert len(read) <= 6 < len(list(tmp_path.glob("train_logs/*"))) and event_steps(tmp_path) == {
         "loss": list(range(1, 17))
     }
-
-
-@pytest.mark.slow
-def test_delg_resumes_exactly_on_the_real_pipeline(delg_run, tmp_path):
-    logdir = shutil.copytree(delg_run, tmp_path / "run")
-    (logdir / "delf_tf2-ckpt/ckpt-9.index").unlink()
-    assert "resuming from step 6" in evenstep(logdir=logdir).err
-    assert_identical_runs(logdir, delg_run)
