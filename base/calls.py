@@ -3,16 +3,14 @@
 import ast
 import contextlib
 import inspect
-import math
 import re
-import types
-import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .annotations import fits, in_words
 from .errors import suggestion
 
-_WORDS = {int: "a whole number", float: "a number", bool: "True or False", str: "quoted text", types.NoneType: "None"}
+_NUMBERS_BELOW = 2**31
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -20,8 +18,11 @@ def call_checked(function: Callable[..., Any], name: str, arguments: Sequence[An
     """Calls `function`. Wrong arguments, or a failed `require` in it, raise a ValueError that shows its signature."""
     signature = inspect.signature(function, eval_str=True)
     try:
-        for parameter, value in signature.bind(*arguments, **keywords).arguments.items():
-            _check_type(signature.parameters[parameter], value)
+        for key, given in signature.bind(*arguments, **keywords).arguments.items():
+            parameter = signature.parameters[key]
+            for value in given if parameter.kind is parameter.VAR_POSITIONAL else [given]:
+                if not fits(value, parameter.annotation, _NUMBERS_BELOW):
+                    raise ValueError(f"{key} must be {in_words(parameter.annotation)}, not {value!r}")
         return function(*arguments, **keywords)
     except (TypeError, ValueError) as error:
         unknown = [key for key in keywords if key not in signature.parameters]
@@ -32,30 +33,6 @@ def call_checked(function: Callable[..., Any], name: str, arguments: Sequence[An
 def require(condition: bool, wording: str) -> None:
     if not condition:
         raise ValueError(wording)
-
-
-def _check_type(parameter: inspect.Parameter, given: Any) -> None:
-    kind = parameter.annotation
-    for value in given if parameter.kind is parameter.VAR_POSITIONAL else [given]:
-        if not _fits(value, kind):
-            raise ValueError(f"{parameter.name} must be {_describe_type(kind)}, not {value!r}")
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    origin, inner = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return any(_fits(value, each) for each in inner)
-    if origin is Sequence:
-        return isinstance(value, list | tuple) and all(_fits(each, inner[0]) for each in value)
-    if kind in (int, float):
-        return type(value) in (int, kind) and abs(value) < 2**31 and math.isfinite(value)
-    return kind not in _WORDS or type(value) is kind  # Any other annotation of a plugin's is not checked.
-
-
-def _describe_type(kind: Any) -> str:
-    if typing.get_origin(kind) is Sequence:
-        return f"a list in brackets, each {_describe_type(typing.get_args(kind)[0])}"
-    return _WORDS.get(kind) or " or ".join(map(_describe_type, typing.get_args(kind)))
 
 
 def read_call(text: str, allows_words: bool = False) -> tuple[str, list[Any], dict[str, Any]]:

@@ -16,7 +16,7 @@ from ..datasets.records.conversion import conversion_for
 from ..datasets.records.identities import white_level_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.record_set import RecordSet
-from ..datasets.records.shard_names import require_whole_sets
+from ..datasets.records.shard_names import partial_sets
 from ..datasets.sets.locating import with_source_queries
 from ..datasets.sets.opening import OpenedData, open_run_data
 from ..evaluation.record_sets import refuse_learnt_sets
@@ -206,11 +206,7 @@ def _over_run(request: TrainRequest, earlier: RunConfig) -> TrainFlags:
 
 def _named_if_partial(pattern: str) -> list[str]:
     files = storage.matching(pattern)
-    try:
-        require_whole_sets(files, "", storage.list_names)
-    except UserError:
-        return files
-    return [pattern]
+    return files if any(partial_sets(files, storage.list_names)) else [pattern]
 
 
 def _with_origins(config: RunConfig, earlier: RunConfig | None, weights: Pretrained | None) -> RunConfig:

@@ -5,6 +5,8 @@ import math
 import typing
 from typing import Any, TypeVar
 
+from ..annotations import fits
+
 Stored = TypeVar("Stored")
 
 
@@ -23,19 +25,9 @@ def from_json(kind: type[Stored], document: Any) -> Stored:
 def field(document: dict[str, Any], name: str, kind: Any) -> Any:
     if name not in document:
         raise ValueError(f'it lacks "{name}"')
-    if not _fits(document[name], kind):
+    if not fits(document[name], kind):
         raise ValueError(f'"{name}" cannot be {json.dumps(document[name])[:100]}')
     return document[name]
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    if typing.get_origin(kind) in (list, tuple):
-        return isinstance(value, list) and all(_fits(each, typing.get_args(kind)[0]) for each in value)
-    if typing.get_origin(kind) is dict:
-        return isinstance(value, dict) and all(_fits(each, typing.get_args(kind)[1]) for each in value.values())
-    if alternatives := typing.get_args(kind):
-        return any(_fits(value, each) for each in alternatives)
-    return type(value) in ((int, float) if kind is float else (kind,))
 
 
 def _finite(value: Any) -> Any:

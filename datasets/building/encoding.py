@@ -14,7 +14,7 @@ from ...base.parallel import in_threads
 from ..images.headers import UnusableImage, read_header
 from ..images.opening import jpeg_essentials
 from ..images.origins import SpooledImage, StoredImage, bare
-from ..images.reading import Picture, UnreadableImage, picture_of, read_image_bytes, read_picture
+from ..images.reading import Picture, UnreadableImage, read_image_bytes, read_picture
 from ..photos.photo import Photo, identity_of
 from ..records.schema import EncodedImage
 
@@ -72,7 +72,7 @@ def forms_of(picture: Picture, sides: Collection[int]) -> tuple[int, ...]:
     return (
         *_at_any_white_level(picture),
         identity_of(picture.rgb),
-        *(identity_of(picture_of(_converted(picture, side).content).rgb) for side in changed),
+        *(identity_of(read_picture(_converted(picture, side).content).rgb) for side in changed),
     )
 
 
@@ -81,7 +81,7 @@ def _at_any_white_level(picture: Picture) -> list[int]:
     if not (picture.levels and picture.content):
         return []
     white = 1 if picture.levels.peak <= 1 else max(255, 2 ** math.ceil(math.log2(picture.levels.peak + 1)) - 1)
-    return [identity_of(picture_of(picture.content, white).rgb)]
+    return [identity_of(read_picture(picture.content, white).rgb)]
 
 
 def _converted(picture: Picture, max_side: int) -> EncodedImage:

@@ -12,7 +12,7 @@ from ...base.files import storage
 from ...base.parallel import in_threads
 from ...settings.build import BuildSettings
 from ..images.headers import MAX_RECORD_BYTES, OVER_MAX_BYTES
-from ..images.reading import picture_of
+from ..images.reading import read_picture
 from ..photos.photo import identity_of
 from ..records import identities, schema, shard_index, tfrecord
 from ..records.identities import Identities
@@ -39,7 +39,7 @@ def write_splits(
         if len(record) > MAX_RECORD_BYTES:
             raise UserError(f"The record of {source.origin!s} would be {OVER_MAX_BYTES}. Shrink it with --max_side.")
         own = source.identities[0]
-        return record, (own, own if image.keeps_bytes else identity_of(picture_of(encoded.content).rgb))
+        return record, (own, own if image.keeps_bytes else identity_of(read_picture(encoded.content).rgb))
 
     shards: dict[str, Sequence[ValidImage]] = {}
     for split, images in splits.items():

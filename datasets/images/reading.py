@@ -42,22 +42,20 @@ class Picture:
 
 
 def read_picture(image: Origin, white_level: float = 0) -> Picture:
+    """Takes the first frame, applies the EXIF orientation, scales to 8 bits and lays transparency over white."""
     if isinstance(image, WithWhiteLevel):
         return read_picture(image.image, image.white_level)
-    if isinstance(image, str | StoredImage | bytes):
-        return picture_of(image if isinstance(image, bytes) else read_image_bytes(image), white_level)
-    if isinstance(image, np.ndarray):
-        if image.dtype != np.uint8 or not image.size or image.shape[2:] not in ((), (1,), (3,), (4,)) or image.ndim < 2:
-            raise UnreadableImage(f"an array of {image.dtype} {image.shape}, not of uint8 [height, width, channels]")
-        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    if isinstance(image, str | StoredImage):
+        image = read_image_bytes(image)
     try:
-        image.load()  # Pillow turns a TIFF as it loads it.
-        turn = turn_of(image)
-        shallow, levels = _shallow(image.copy() if turn is None else image.transpose(turn), white_level)
-        rgb = _to_rgb(shallow)
+        return _from_file(image, white_level) if isinstance(image, bytes) else _from_pixels(image, white_level)
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage(_NO_IMAGE if image else "empty") from None
+    except Image.DecompressionBombError as error:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)  # A program that uses evenstep may have a lower one.
+        raise UnreadableImage(OVER_MAX_PIXELS if limit >= MAX_PIXELS else f"{reason(error)} (Pillow's limit)") from None
     except PILLOW_ERRORS as error:
         raise UnreadableImage(reason(error)) from None
-    return Picture(rgb, b"", is_jpeg=False, is_as_stored=turn is None, levels=levels)
 
 
 def rgb_or_none(image: Origin, white_level: float = 0) -> Image.Image | None:
@@ -76,23 +74,6 @@ def read_image_bytes(image: str | StoredImage, most: int = MAX_RECORD_BYTES + 1)
     if len(content) > MAX_RECORD_BYTES:
         raise UnreadableImage(OVER_MAX_BYTES)
     return content
-
-
-def picture_of(content: bytes, white_level: float = 0) -> Picture:
-    """Takes the first frame, applies the EXIF orientation, scales to 8 bits and lays transparency over white."""
-    try:
-        image, turn, levels = _decode(content, white_level)
-        shallow, grey_levels = _shallow(image if turn is None else image.transpose(turn), white_level)
-        rgb = _to_rgb(shallow)
-    except Image.UnidentifiedImageError:
-        raise UnreadableImage(_NO_IMAGE if content else "empty") from None
-    except Image.DecompressionBombError as error:
-        limit = 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)  # A program that uses evenstep may have a lower one.
-        raise UnreadableImage(OVER_MAX_PIXELS if limit >= MAX_PIXELS else f"{reason(error)} (Pillow's limit)") from None
-    except PILLOW_ERRORS as error:
-        raise UnreadableImage(reason(error)) from None
-    is_jpeg, is_as_stored = image.format in _JPEG_FORMATS, turn is None and image.mode in ("RGB", "L")
-    return Picture(rgb, content, is_jpeg, is_as_stored, image.format == "HEIF", levels or grey_levels)
 
 
 def has_image_header(path: Path) -> bool:
@@ -127,6 +108,24 @@ def _read_file(path: str, most: int) -> bytes:
         return file.read(min(most, status.st_size + 1))
 
 
+def _from_file(content: bytes, white_level: float) -> Picture:
+    image, turn, levels = _decode(content, white_level)
+    rgb, grey_levels = _to_rgb(image if turn is None else image.transpose(turn), white_level)
+    is_jpeg, is_as_stored = image.format in _JPEG_FORMATS, turn is None and image.mode in ("RGB", "L")
+    return Picture(rgb, content, is_jpeg, is_as_stored, image.format == "HEIF", levels or grey_levels)
+
+
+def _from_pixels(image: Image.Image | np.ndarray, white_level: float) -> Picture:
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8 or not image.size or image.shape[2:] not in ((), (1,), (3,), (4,)) or image.ndim < 2:
+            raise UnreadableImage(f"an array of {image.dtype} {image.shape}, not of uint8 [height, width, channels]")
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    image.load()  # Pillow turns a TIFF as it loads it.
+    turn = turn_of(image)
+    rgb, levels = _to_rgb(image.copy() if turn is None else image.transpose(turn), white_level)
+    return Picture(rgb, b"", is_jpeg=False, is_as_stored=turn is None, levels=levels)
+
+
 def _decode(content: bytes, white_level: float) -> tuple[Image.Image, Image.Transpose | None, Levels | None]:
     """Pillow reads whatever it can read rightly. The levels are those of an image that is already cut to 8 bits."""
     try:
@@ -134,29 +133,23 @@ def _decode(content: bytes, white_level: float) -> tuple[Image.Image, Image.Tran
     except Image.UnidentifiedImageError:
         if not content.startswith(TIFF_SIGNATURES):
             raise
-    else:
-        if not image.info.get(DEEP_COLOUR) and not is_misread(image):
+        image = None
+    if image and not is_misread(image):
+        if not image.info[DEEP_COLOUR]:
             return image, turn_of(image), None
-        if not white_level and not is_misread(image):
+        if not white_level:
             return image, turn_of(image), Levels.of(np.asarray(image)[..., :3].astype(np.uint16) << 8 | 0xFF)
-        if image.format == "PNG":
-            deep, levels = read_deep(content, white_level)
-            return deep, turn_of(image), levels
     deep, levels = read_deep(content, white_level)
-    return deep, turn_of(deep), levels
+    return deep, turn_of(image if image and image.format == "PNG" else deep), levels
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, white_level: float) -> tuple[Image.Image, Levels | None]:
+    levels = None
+    if image.mode.startswith(("I", "F")):  # Pillow clips at 255, which turns most 16-bit images white and floats black.
+        grey, levels = to_eight_bits(values := np.asarray(image), white_level)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _shallow(image: Image.Image, white_level: float) -> tuple[Image.Image, Levels | None]:
-    """Pillow's own conversion clips at 255, which turns most 16-bit images white and float ones black."""
-    if not image.mode.startswith(("I", "F")):
-        return image, None
-    grey, levels = to_eight_bits(values := np.asarray(image), white_level)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey), levels
+    return image if image.mode == "RGB" else image.convert("RGB"), levels

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ...base.calls import require
 from ..images.decoding import luminance
-from .op import Chance, Op, per_image, require_probability, rounded_like
+from .op import Chance, Op, per_image, rounded_like, sometimes
 
 Factor: TypeAlias = tf.Tensor | float  # One per image, or one for all.
 
@@ -85,7 +85,6 @@ def color_jitter(
     """Each of the first three draws a factor within that much of 1; `hue` is a share of the colour wheel."""
     require(min(brightness, contrast, saturation, hue) >= 0 and hue <= 0.5, "amounts start at 0, and hue ends at 0.5")
     require(any((brightness, contrast, saturation, hue)), "give at least one amount, or it does nothing")
-    require_probability(probability)
 
     def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
         def factor(name: str, amount: float) -> tf.Tensor:
@@ -98,19 +97,15 @@ def color_jitter(
             changed = with_saturation(changed, factor("saturation", saturation))
         if hue and images.shape[-1] == 3:
             changed = with_hue_turned(changed, chance.uniform("hue", low=-hue, high=hue))
-        return tf.where(per_image(chance.happens("applies", probability)), changed, images)
+        return changed
 
-    return Op(apply, needs_bytes=True, is_heavy=True)
+    return sometimes(probability, Op(apply, needs_bytes=True, is_heavy=True))
 
 
 def grayscale(probability: float = 1) -> Op:
     """Keeps the number of channels."""
-    require_probability(probability)
-
-    def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
-        return tf.where(per_image(chance.happens("applies", probability)), _grey(images), images)
-
-    return Op(apply, needs_bytes=True)
+    to_grey = Op(lambda images, _: tf.concat([_grey(images)] * images.shape[-1], axis=-1), needs_bytes=True)
+    return sometimes(probability, to_grey)
 
 
 def _grey(images: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 
 from ...base.calls import require
-from .op import GREY, NOISE, Chance, Fill, Op, Span, filler, per_image, require_probability, size_of, span
+from .op import GREY, NOISE, Chance, Fill, Op, Span, filler, per_image, size_of, sometimes, span
 from .warps import pixel_centres
 
 _ERASING_ATTEMPTS = 10
@@ -15,7 +15,7 @@ def gridmask(ratio: Span = (0, 0.5), rotation: Span = 54, fill: Fill = 0, probab
     """A turned grid of square holes (Chen et al., 2020). `ratio` is a hole's side over the grid's period."""
     ratios, angles = span(ratio, "ratio"), span(rotation, "rotation", around_zero=True)
     require(ratios[0] >= 0 and ratios[1] <= 1, "ratio must lie from 0 to 1")
-    require_probability(probability)
+    require(0 <= probability <= 1, "probability must be from 0 to 1")
     fill_values = filler(fill)
 
     def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
@@ -38,16 +38,12 @@ def gridmask(ratio: Span = (0, 0.5), rotation: Span = 54, fill: Fill = 0, probab
 def cutout(size: int, fill: Fill = GREY, probability: float = 1) -> Op:
     """A square around a random pixel, clipped at the border (DeVries and Taylor, 2017)."""
     require(size >= 0, "size must be 0 or more")
-    require_probability(probability)
     fill_values = filler(fill)
 
     def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
-        hidden = box_anywhere(images, chance, size, size)
-        if probability < 1:
-            hidden &= per_image(chance.happens("applies", probability))
-        return tf.where(hidden, fill_values(images, chance), images)
+        return tf.where(box_anywhere(images, chance, size, size), fill_values(images, chance), images)
 
-    return Op(apply)
+    return sometimes(probability, Op(apply))
 
 
 def random_erasing(probability: float = 0.25, area: Span = (2, 33), ratio: Span = (0.3, 3.3), fill: Fill = NOISE) -> Op:
@@ -55,7 +51,6 @@ def random_erasing(probability: float = 0.25, area: Span = (2, 33), ratio: Span 
     areas, ratios = span(area, "area"), span(ratio, "ratio")
     require(areas[0] >= 0 and 1 < areas[1] <= 100, "area is in percent, such as (2, 33)")
     require(ratios[0] > 0, "ratio must be a pair above 0")
-    require_probability(probability)
     fill_values = filler(fill)
 
     def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
@@ -68,10 +63,9 @@ def random_erasing(probability: float = 0.25, area: Span = (2, 33), ratio: Span 
         is_first_fit = fits * tf.cast(tf.cumsum(fits, axis=1) == 1, tf.int32)
         tall, wide = (tf.reduce_sum(sides * is_first_fit, axis=1) for sides in (heights, widths))
         top, left = chance.integers("top", height - tall + 1), chance.integers("left", width - wide + 1)
-        hidden = _box(images, top, left, tall, wide) & per_image(chance.happens("applies", probability))
-        return tf.where(hidden, fill_values(images, chance), images)
+        return tf.where(_box(images, top, left, tall, wide), fill_values(images, chance), images)
 
-    return Op(apply, is_heavy=True)
+    return sometimes(probability, Op(apply, is_heavy=True))
 
 
 def box_anywhere(images: tf.Tensor, chance: Chance, tall: tf.Tensor | int, wide: tf.Tensor | int) -> tf.Tensor:

@@ -64,8 +64,14 @@ class Claim:
     label_key: str | None = None
 
 
-def require_probability(probability: float) -> None:
+def sometimes(probability: float, op: Op) -> Op:
+    """The op for that share of the images. The others stay as they are."""
     require(0 <= probability <= 1, "probability must be from 0 to 1")
+
+    def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
+        return tf.where(per_image(chance.happens("applies", probability)), op.apply(images, chance), images)
+
+    return op if probability == 1 else dataclasses.replace(op, apply=apply)
 
 
 def pair(size: Size) -> tuple[int, ...]:

@@ -16,7 +16,9 @@ from . import colour, masks, warps
 from .op import Chance, Op, per_image, size_of
 
 TABLE_OPS = ("autocontrast", "equalize", "invert", "posterize", "solarize", "solarize_add", "contrast", "brightness")
-WARP_OPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
+# Which entry of the matrix each changes, and by how much at magnitude 10.
+_SLIDES = {"shear_x": (1, 0.3), "shear_y": (3, 0.3), "translate_x": (2, 100), "translate_y": (5, 100)}
+WARP_OPS = ("rotate", *_SLIDES)
 PIXEL_OPS = ("color", "sharpness", "cutout")
 ALL_OPS = (*TABLE_OPS, *WARP_OPS, *PIXEL_OPS)
 _QUIRKS = ("contrast", "solarize")
@@ -107,9 +109,7 @@ class _Layer:
     def _matrices(self, name: str, images: tf.Tensor, signs: tf.Tensor) -> warps.Matrices:
         if name == "rotate":
             return warps.about_centre(images, signs * 30 * self.strength)
-        entry, amount = {"shear_x": (1, 0.3), "shear_y": (3, 0.3), "translate_x": (2, 100), "translate_y": (5, 100)}[
-            name
-        ]
+        entry, amount = _SLIDES[name]
         return _IDENTITY + signs[:, tf.newaxis] * tf.one_hot(entry, 6, float(amount * self.strength), 0.0)
 
     def _pixels(self, name: str, images: tf.Tensor, chance: Chance) -> tf.Tensor:

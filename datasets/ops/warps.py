@@ -6,7 +6,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from ...base.calls import require
-from .op import GREY, Chance, Fill, Op, Span, filler, per_image, require_probability, rounded_like, size_of, span
+from .op import GREY, Chance, Fill, Op, Span, filler, per_image, rounded_like, size_of, sometimes, span
 
 # Six values per image, as in Pillow: the output pixel centred on (x, y) comes from (ax + by + c, dx + ey + f).
 Matrices: TypeAlias = tf.Tensor
@@ -39,7 +39,6 @@ def affine(
     require(zooms[0] > 0, "scale must be a pair above 0, such as (0.8, 1.2)")
     require(0 <= translate <= 1 and max(map(abs, shears)) < 90, "translate must be from 0 to 1, and shear below 90")
     require(method in ("nearest", "bilinear"), 'method must be "nearest" or "bilinear"')
-    require_probability(probability)
     fill_values = filler(fill)
 
     def apply(images: tf.Tensor, chance: Chance) -> tf.Tensor:
@@ -49,10 +48,9 @@ def affine(
         )
         shift = chance.uniform("shift", 2, low=-translate, high=translate)
         matrices = about_centre(images, angle, tf.tan(slant * (math.pi / 180)), zoom, shift)
-        warped = warp(images, matrices, fill_values(images, chance), method)
-        return tf.where(per_image(chance.happens("applies", probability)), warped, images)
+        return warp(images, matrices, fill_values(images, chance), method)
 
-    return Op(apply, is_heavy=True)
+    return sometimes(probability, Op(apply, is_heavy=True))
 
 
 def pad_and_crop(padding: int, mode: str = "constant", fill: Fill = 0) -> Op:

@@ -4,7 +4,6 @@ import copy
 import functools
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,15 +13,9 @@ from ...base.console import counted
 from ...base.errors import UsageError, reason
 from ...settings.train import TrainFlags
 from ..images.in_graph.reading import as_record
-from ..ops.op import Chance, Claim, Op
+from ..ops.op import Chance
 from ..ops.registry import SIZING_OPS
-from .op_strings import Place, parse_steps
-
-
-class _Step(NamedTuple):
-    op: Op
-    stream_name: str
-    place: Place
+from .op_strings import Place, Step, parse_string
 
 
 class Preprocessing:
@@ -33,9 +26,7 @@ class Preprocessing:
     """
 
     def __init__(self, text: str, flag: str, image_size: int, on_device: bool = False) -> None:
-        parsed = parse_steps(text, flag)
-        self._claims = [(step.op, step.place) for step in parsed if isinstance(step.op, Claim)]
-        self._steps = [_Step(step.op, step.stream_name, step.place) for step in parsed if isinstance(step.op, Op)]
+        self._steps, self._claims = parse_string(text, flag)
         if not self._steps:
             raise UsageError(f"--{flag} names no op. The shortest string is decode|resize({{image_size}}).")
         specs = _trace(self._steps)
@@ -43,7 +34,7 @@ class Preprocessing:
         _check_size(specs[-1], self._steps[sized - 1].place, image_size)
         floats = [number for number in range(sized, len(specs)) if specs[number].dtype != tf.uint8]
         first_on_device = sized if on_device else min(floats, default=len(specs))
-        decoded = _decoding_length([step.name for step in parsed if isinstance(step.op, Op)], specs)
+        decoded = _decoding_length([step.name for step in self._steps], specs)
         self._decoding, self._sizing = self._steps[:decoded], self._steps[decoded:sized]
         self._on_device = self._steps[first_on_device:]
         self._augment = functools.partial(_apply, self._steps[sized:first_on_device])
@@ -110,7 +101,7 @@ class Preprocessing:
         values = (1 - brightness) * black + brightness * white
         return tf.cast(tf.broadcast_to(values, self._sent_spec.shape[1:]), self._sent_spec.dtype)
 
-    def _range_after(self, steps: Sequence[_Step]) -> np.ndarray:
+    def _range_after(self, steps: Sequence[Step]) -> np.ndarray:
         with tf.init_scope():
             ends = tf.broadcast_to(tf.constant([0, 255], tf.uint8)[:, None, None, None], [2, 1, 1, self.channels])
             scaled = _apply([step for step in steps if step.op.normalises], ends, tf.zeros([2, 3], tf.int32))
@@ -144,14 +135,14 @@ def describe_failure(error: tf.errors.OpError) -> str:
     return f"cannot be read as an image ({reason(error)})"
 
 
-def _apply(steps: Sequence[_Step], images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
-    for op, stream_name, _ in steps:
+def _apply(steps: Sequence[Step], images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+    for _, op, stream_name, _ in steps:
         chance = Chance(seeds, stream_name)
         images = op.apply(images[0], chance)[tf.newaxis] if op.single else op.apply(images, chance)
     return images
 
 
-def _trace(steps: Sequence[_Step]) -> list[tf.TensorSpec]:
+def _trace(steps: Sequence[Step]) -> list[tf.TensorSpec]:
     """What each step gives for a batch of one. Tracing finds wrong orders and sizes without any data."""
     specs = [tf.TensorSpec([1], tf.string)]
     for step in steps:

@@ -1,12 +1,11 @@
 """Parses preprocessing strings such as `decode|resize(64)|flip_lr|value_range(-1, 1)`. Nothing is evaluated."""
 
 import ast
-import collections
 import dataclasses
 import inspect
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...base.calls import call_checked, read_call
 from ...base.errors import UsageError, suggestion
@@ -28,25 +27,31 @@ class Place:
         return UsageError(f"--{self.flag}: {problem}\n  {shown}\n  {' ' * self.start}{'^' * len(self.call)}")
 
 
-@dataclasses.dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     name: str
-    op: Op | Claim
+    op: Op
     stream_name: str  # Names its random numbers. Adding other ops does not change it.
     place: Place
 
 
-def parse_steps(text: str, flag: str) -> list[Step]:
-    steps = []
-    uses: collections.Counter[str] = collections.Counter()
+def parse_string(text: str, flag: str) -> tuple[list[Step], list[tuple[Claim, Place]]]:
+    """The ops on images, and what the others claim."""
+    steps: list[Step] = []
+    claims = []
     for place in _places(text, flag):
         try:
             name, op = _make_op(place.call)
         except ValueError as error:
             raise place.error(str(error)) from None
-        steps.append(Step(name, op, f"{name}/{uses[name]}", place))
-        uses[name] += 1
-    return steps
+        if isinstance(op, Claim):
+            claims.append((op, place))
+        else:
+            steps.append(Step(name, op, f"{name}/{sum(step.name == name for step in steps)}", place))
+    return steps, claims
+
+
+def parse_steps(text: str, flag: str) -> list[Step]:
+    return parse_string(text, flag)[0]
 
 
 def for_any_size(text: str, image_size: int) -> str:

@@ -2,22 +2,17 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ...base.errors import reason
 from ...base.files import storage
 from ...base.parallel import in_threads
 from ..images.origins import StoredImage
 from ..photos.photo import Photo
-from . import tfrecord
-from .record_set import RecordSet
-from .schema import BadRecord, Features, Keys, features_of, group_in, image_of, name_in
-from .tfrecord import BrokenShard, Frame, frames
-
-_DEFECTS = (BadRecord, BrokenShard, StopIteration, *storage.FILE_ERRORS)
+from .record_set import READ_ERRORS, RecordSet
+from .schema import Features, Keys, features_of, group_in, id_in, image_of
+from .tfrecord import BrokenShard, Frame
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -30,26 +25,17 @@ class RecordImage(StoredImage):
 
     def read(self, most: int) -> bytes:
         try:
-            return image_of(self.features(), self.records.locate(self.number)[0].keys)
-        except _DEFECTS as defect:
+            return image_of(features_of(self.records.frame_of(self.number)), self.records.locate(self.number)[0].keys)
+        except READ_ERRORS as defect:
             raise ValueError(f"the record {reason(defect)}") from None
-
-    def features(self) -> Features:
-        records = self.records
-        with storage.open_file(records.locate(self.number)[0].plain_path) as file:
-            file.seek(int(records.offsets[self.number]))
-            return features_of(next(frames(iter([file.read(int(records.sizes[self.number]))]))))
 
 
 def numbered_frames(records: RecordSet, damage: list[str]) -> Iterator[tuple[int, Frame, Keys]]:
     """All records in order. Adds to `damage` what has happened to a shard since it was indexed."""
     for part, first in zip(records.parts, records.part_starts.tolist(), strict=False):
-        if not part.positions:
-            continue
-        stream = frames(tfrecord.plain_chunks(part.plain_path, tfrecord.PLAIN))
         read, problem = 0, "is cut short"
         try:
-            for frame in itertools.islice(stream, part.positions.start, part.positions.stop):
+            for frame in part.frames():
                 yield first + read, frame, part.keys
                 read += 1
         except BrokenShard as error:
@@ -63,11 +49,12 @@ def photos_in(records: RecordSet, numbers: Sequence[int], split: str = "") -> li
 
     def photo_at(number: int) -> Photo:
         part, position = records.locate(number)
-        origin, features = RecordImage("", records, number), dict[str, Any]()
-        with contextlib.suppress(*_DEFECTS):  # Reading its image will say what is wrong.
-            features = dict(origin.features())
-        name = name_in(features) or f"{os.path.basename(part.path)}:{position}"
+        features: Features = {}
+        with contextlib.suppress(*READ_ERRORS):  # Reading its image will say what is wrong.
+            features = features_of(records.frame_of(number))
+        name = f"{os.path.basename(part.path)}:{position}" if (found := id_in(features)) in (None, "") else str(found)
         first, *others = records.class_names_of(number) or [""]
-        return Photo(name, first, origin, 0, split, os.fsdecode(group_in(features)), tuple(others))
+        origin, group = RecordImage("", records, number), os.fsdecode(group_in(features))
+        return Photo(name, first, origin, 0, split, group, tuple(others))
 
     return list(in_threads(photo_at, numbers, 1 if all(records.reads_locally) else storage.LOOKUP_THREADS))

@@ -6,7 +6,6 @@ shrunk a photo, or has encoded it anew to turn it upright.
 
 import contextlib
 import hashlib
-import itertools
 import os
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -18,13 +17,13 @@ from ...base.errors import UserError, reason
 from ...base.files import storage
 from ...base.files.arrays import DAMAGE, read_arrays, write_arrays
 from ...base.parallel import in_threads
-from ..images.reading import UnreadableImage, picture_of
+from ..images.reading import UnreadableImage, read_picture
 from ..photos.learnt import Learnt
 from ..photos.photo import identity_of
 from .class_names import INDEX_FOLDER
 from .record_set import Part, RecordSet
 from .schema import BadRecord, features_of, image_of
-from .tfrecord import PLAIN, BrokenShard, Frame, frames, plain_chunks
+from .tfrecord import BrokenShard, Frame
 
 FORMAT_VERSION = 1
 LONG_WAIT = 10_000  # Records.
@@ -94,15 +93,14 @@ def _load(part: Part) -> Identities | None:
 def _work_out(part: Part, advance: Callable[[], object], is_stopping: Callable[[], object]) -> Identities:
     def identify(frame: Frame) -> tuple[int, int]:
         try:
-            rgb = picture_of(image_of(features_of(frame), part.keys)).rgb
+            rgb = read_picture(image_of(features_of(frame), part.keys)).rgb
         except (BadRecord, UnreadableImage):
             return 0, 0
         return identity_of(rgb), max(rgb.size)
 
     pairs, longest = np.zeros((len(part.positions), 2), np.uint64), 0
-    stream = itertools.islice(frames(plain_chunks(part.plain_path, PLAIN)), part.positions.start, part.positions.stop)
     try:
-        for row, (identity, side) in enumerate(in_threads(identify, stream)):
+        for row, (identity, side) in enumerate(in_threads(identify, part.frames())):
             if is_stopping():
                 raise InterruptedError
             pairs[row], longest = identity, max(longest, side)

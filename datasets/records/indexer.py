@@ -55,8 +55,7 @@ class Indexer:
         return shards
 
     def _find(self, path: str, asked: Keys) -> Shard | None:
-        stamp = shard_index.file_stamp(path)
-        stored = self._stored_for(path, stamp, asked)
+        stored = self._stored_for(path, shard_index.file_stamp(path), asked)
         if not stored:
             return None
         shard = self._shard(path, stored)
@@ -95,13 +94,13 @@ class Indexer:
         chunks = self._watched(tfrecord.plain_chunks(path, container), stamp[0], advance)
         if not self._needs_copy(path, container):
             return self._keep(StoredIndex(scan(chunks, asked), stamp, container), path, asked)
-        with local_copies.writing(path) as copy:
+        with local_copies.sole_writer(path):
             if made_meanwhile := self._find(path, asked):
                 return made_meanwhile
-            index = scan(copy.passing(chunks), asked)
+            index = scan(local_copies.copying(path, chunks), asked)
             # A scan with wrong keys must not replace the copy that a run is reading.
             if len(index.lengths) or not index.damage:
-                copy.keep_as(index.digest)
+                local_copies.keep(path, index.digest)
             return self._keep(StoredIndex(index, stamp, container), path, asked)
 
     def _watched(self, chunks: Iterable[bytes], size: int, advance: Callable[[int], object]) -> Iterator[bytes]:

@@ -8,51 +8,43 @@ from collections.abc import Iterable, Iterator
 from ...base.files import storage
 from ...base.files.locking import locked
 
-_COPY = "records"
-
-
-def folder_for(shard: str) -> str:
-    """One folder per shard, so that a changed shard's copy replaces the old one and processes can queue for it."""
-    return os.path.join(storage.cache_folder("records"), hashlib.sha256(os.fsencode(shard)).hexdigest())
+_COPY, _PARTIAL = "records", "partial"
 
 
 def path_for(shard: str, digest: str) -> str:
-    return os.path.join(folder_for(shard), f"{_COPY}-{digest}")
-
-
-class CopyWriter:
-    """Writes the chunks that pass through it to a shard's local copy."""
-
-    def __init__(self, shard: str) -> None:
-        self._shard = shard
-        self.partial = os.path.join(folder_for(shard), "partial")
-
-    def passing(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            with _caching(self._shard), open(self.partial, "ab") as file:
-                file.write(chunk)
-            yield chunk
-
-    def keep_as(self, digest: str) -> None:
-        folder = folder_for(self._shard)
-        with _caching(self._shard):
-            for name in storage.list_names(folder):
-                if name.startswith(_COPY):
-                    storage.remove(os.path.join(folder, name))
-            storage.publish(self.partial, path_for(self._shard, digest))
+    return _path(shard, f"{_COPY}-{digest}")
 
 
 @contextlib.contextmanager
-def writing(shard: str) -> Iterator[CopyWriter]:
-    """Waits for any other process that is copying the same shard."""
-    writer = CopyWriter(shard)
+def sole_writer(shard: str) -> Iterator[None]:
+    """Waits for any other process that is copying the same shard. `copying` and `keep` belong within it."""
     with contextlib.ExitStack() as stack:
         with _caching(shard):
-            os.makedirs(folder_for(shard), exist_ok=True)
-            stack.enter_context(locked(folder_for(shard), wait=True))
-            stack.callback(storage.discard, writer.partial)
-            open(writer.partial, "wb").close()
-        yield writer
+            storage.make_folder(_path(shard))
+            stack.enter_context(locked(_path(shard), wait=True))
+            stack.callback(storage.discard, _path(shard, _PARTIAL))
+            open(_path(shard, _PARTIAL), "wb").close()
+        yield
+
+
+def copying(shard: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Writes the chunks as they pass."""
+    for chunk in chunks:
+        with _caching(shard), open(_path(shard, _PARTIAL), "ab") as file:
+            file.write(chunk)
+        yield chunk
+
+
+def keep(shard: str, digest: str) -> None:
+    with _caching(shard):
+        for earlier in storage.matching(_path(shard, f"{_COPY}*")):
+            storage.remove(earlier)
+        storage.publish(_path(shard, _PARTIAL), path_for(shard, digest))
+
+
+def _path(shard: str, *name: str) -> str:
+    """One folder per shard, so that a changed shard's copy replaces the old one and processes can queue for it."""
+    return os.path.join(storage.cache_folder("records"), hashlib.sha256(os.fsencode(shard)).hexdigest(), *name)
 
 
 def _caching(shard: str) -> contextlib.AbstractContextManager[None]:

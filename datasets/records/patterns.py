@@ -1,14 +1,15 @@
 """Expands file patterns: globs, and `name@N` for a numbered set of shards."""
 
+import glob
 import os
 import re
 
-from ...base.errors import UserError, listing
+from ...base.errors import UserError
 from ...base.files import storage
 from ...base.files.paths import absolute
 from ...base.parallel import in_threads
 from .class_names import LABELS_FILE, RELABELING_FILE
-from .shard_names import SHARD_NAME, require_whole_sets, shard_name
+from .shard_names import SHARD_NAME, require_whole_sets
 
 _SHARD_SET = re.compile(r"(?P<stem>.+)@(?P<total>\d{1,6})(?P<suffix>\.[\w.]+)?")
 BUILD_JOURNAL = ".building/journal.json"  # Exists only while old and new files lie side by side.
@@ -34,25 +35,19 @@ def expand(patterns: tuple[str, ...], flag: str) -> list[str]:
 def _expand_one(pattern: str, flag: str) -> list[str]:
     if storage.exists(pattern) and not storage.is_folder(pattern):
         return [pattern]
-    if shard_set := _SHARD_SET.fullmatch(pattern):
-        return _whole_set(shard_set, flag)
-    found = [path for path in storage.matching(pattern) if os.path.basename(path) not in _COMPANIONS]
+    found = [path for path in storage.matching(_as_glob(pattern)) if os.path.basename(path) not in _COMPANIONS]
     are_folders = in_threads(storage.is_folder, found, storage.LOOKUP_THREADS)
     if matches := [path for path, is_folder in zip(found, are_folders, strict=True) if not is_folder]:
         return matches
     raise UserError(f"--{flag}: no file matches {pattern}. {_what_is_there(pattern)}")
 
 
-def _whole_set(shard_set: re.Match[str], flag: str) -> list[str]:
-    total = int(shard_set["total"])
-    paths = [shard_name(shard_set["stem"], number, total) + (shard_set["suffix"] or "") for number in range(total)]
-    present = set(storage.list_names(os.path.dirname(shard_set.string) or "."))
-    missing = [path for path in paths if os.path.basename(path) not in present]
-    if len(missing) == total:
-        raise UserError(f"--{flag}: no file matches {shard_set.string}. {_what_is_there(shard_set.string)}")
-    if missing:
-        raise UserError(f"--{flag}: {shard_set.string} lacks these shards. Copy or build them again:{listing(missing)}")
-    return paths
+def _as_glob(pattern: str) -> str:
+    if not (shard_set := _SHARD_SET.fullmatch(pattern)):
+        return pattern
+    folder, stem = os.path.split(shard_set["stem"])
+    numbers = f"{'[0-9]' * 5}*-of-{int(shard_set['total']):05d}"
+    return os.path.join(folder, f"{glob.escape(stem)}-{numbers}{shard_set['suffix'] or ''}")
 
 
 def _what_is_there(pattern: str) -> str:

@@ -1,17 +1,21 @@
 """Shards, or slices of them, as one numbered sequence of records."""
 
+import contextlib
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...base.files import storage
 from .indexer import Shard
-from .schema import LABEL_SET_KEY, Keys, id_of
+from .schema import LABEL_SET_KEY, BadRecord, Keys, id_in, parsed
 from .shard_index import NO_LABEL
 from .temporary import source_behind
-from .tfrecord import FRAMING_BYTES, HEADER_BYTES
+from .tfrecord import FRAMING_BYTES, BrokenShard, Frame, frames
+
+READ_ERRORS = (BadRecord, BrokenShard, StopIteration, *storage.FILE_ERRORS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +27,9 @@ class Part:
     keys: Keys
     positions: range
     digest: str
+
+    def frames(self) -> Iterator[Frame]:
+        return itertools.islice(frames(storage.read_chunks(self.plain_path)), self.positions.start, self.positions.stop)
 
 
 class RecordSet:
@@ -106,15 +113,18 @@ class RecordSet:
         rank = int(np.searchsorted(self.part_starts, number, side="right")) - 1
         return self.parts[rank], self.parts[rank].positions[number - self.part_starts[rank]]
 
+    def frame_of(self, number: int) -> Frame:
+        """Raises one of `READ_ERRORS`."""
+        with storage.open_file(self.locate(number)[0].plain_path) as file:
+            file.seek(int(self.offsets[number]))
+            return next(frames([file.read(int(self.sizes[number]))]))
+
     def describe(self, number: int) -> str:
         """Shard, position and, if it has one, id."""
-        part, position = self.locate(number)
-        try:
-            with storage.open_file(part.plain_path) as file:
-                file.seek(int(self.offsets[number]) + HEADER_BYTES)
-                record_id = id_of(file.read(int(self.sizes[number]) - FRAMING_BYTES))
-        except storage.FILE_ERRORS:
-            record_id = ""
+        (part, position), record_id = self.locate(number), ""
+        with contextlib.suppress(*READ_ERRORS):
+            if (found := id_in(parsed(self.frame_of(number).record))) is not None:  # Even if its checksum is wrong.
+                record_id = repr(found)[:200]
         if record_id and (source := source_behind(part.path)):
             return f"{record_id} in {source}"
         return f"{part.path}, record {position}" + (f" (id {record_id})" if record_id else "")

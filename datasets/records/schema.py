@@ -22,7 +22,6 @@ _IMAGE_KEYS = (IMAGE_KEY, "image", "image_raw", "image/data", "img")
 LABEL_KEYS = (LABEL_KEY, LABEL_SET_KEY, "label", "image/label", "labels", "class", "target")
 _ID_KEYS = (ID_KEY, "image/filename", "file_name", "filename", "id", "image_id", "image/source_id", "image_name")
 _KINDS = {"bytes_list": "bytes", "float_list": "floats", "int64_list": "integers"}
-_Example = tf.train.Example
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,8 +76,12 @@ def find_keys(samples: Sequence[Features], asked: Keys) -> Keys:
 def features_of(frame: Frame) -> Features:
     if not frame.is_intact:
         raise BadRecord("is corrupt: its checksum does not match")
+    return parsed(frame.record)
+
+
+def parsed(record: bytes) -> Features:
     try:
-        return _Example.FromString(frame.record).features.feature
+        return tf.train.Example.FromString(record).features.feature
     except DecodeError:
         raise BadRecord("is not a tf.train.Example") from None
 
@@ -99,30 +102,15 @@ def labels_of(features: Features, keys: Keys) -> Sequence[int]:
     return labels
 
 
-def id_of(record: bytes) -> str:
-    """The record's id or file name, escaped for a terminal. Empty if it has none."""
-    try:
-        features = _Example.FromString(record).features.feature
-    except DecodeError:
-        return ""
-    if (value := _id_in(features)) is None:
-        return ""
-    return repr(value.decode(errors="replace")[:200] if isinstance(value, bytes) else value)
-
-
-def name_in(features: Features) -> str:
-    """The record's id as `build` had it. Empty if it has none."""
-    value = _id_in(features)
-    return os.fsdecode(value) if isinstance(value, bytes) else "" if value is None else str(value)
+def id_in(features: Features) -> str | int | None:
+    """The record's id as `build` had it, or its file name."""
+    present = (features[key] for key in _ID_KEYS if key in features)
+    found = next((value for each in present for value in (*each.bytes_list.value, *each.int64_list.value)), None)
+    return os.fsdecode(found) if isinstance(found, bytes) else found
 
 
 def group_in(features: Features) -> bytes:
     return b"".join(features[GROUP_KEY].bytes_list.value) if GROUP_KEY in features else b""
-
-
-def _id_in(features: Features) -> bytes | int | None:
-    present = (features[key] for key in _ID_KEYS if key in features)
-    return next((value for each in present for value in (*each.bytes_list.value, *each.int64_list.value)), None)
 
 
 def _find_key(what: str, asked: str, common: Sequence[str], kind: str, samples: Sequence[Features]) -> str:

@@ -26,11 +26,6 @@ SIZES = {
 STAGES = (1, 2, 3, 4)
 
 
-def usual_measures(size: str) -> tuple[list[int], list[int]]:
-    """The widths and the depths."""
-    return [SIZES[size][0] * 2 ** (stage - 1) for stage in STAGES], list(SIZES[size][1])
-
-
 def convnext(
     size: str,
     /,
@@ -40,7 +35,7 @@ def convnext(
     epsilon: float = 1e-6,
     last_epsilon: float = 1e-6,
 ) -> Backbone:
-    widths, depths = (given or usual for given, usual in zip((widths, depths), usual_measures(size), strict=True))
+    widths, depths = widths or [SIZES[size][0] * 2 ** (stage - 1) for stage in STAGES], depths or SIZES[size][1]
     require(len(widths) == len(depths) == len(STAGES), "widths and depths must each list four stages")
     require(min(*widths, *depths, epsilon, last_epsilon) > 0, "widths, depths and epsilons must be above 0")
     require(max(widths) <= 16_384 and max(depths) <= 1024, "widths end at 16,384, and depths at 1,024")

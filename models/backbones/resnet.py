@@ -1,6 +1,7 @@
 """ResNets (He et al., 2016). Attribute names are those of the DELF trainer's checkpoints, in every variant."""
 
 import dataclasses
+import functools
 import string
 from collections.abc import Callable, Sequence
 
@@ -19,9 +20,7 @@ _WIDTHS = (64, 128, 256, 512)
 @dataclasses.dataclass(frozen=True)
 class Style:
     is_caffe: bool  # Biased convolutions, the stride on a unit's first, and a projection in each stage's first unit.
-    pads_evenly: (
-        bool  # As PyTorch does. TensorFlow's "same" pads less before than after, and DELF's pooling not at all.
-    )
+    pads_evenly: bool  # As in PyTorch. TensorFlow's "same" pads less before than after, and DELF's pooling not at all.
     epsilon: float
     momentum: float
     zero_last_norm: bool = False
@@ -118,11 +117,9 @@ def resnet(depth: int, /, variant: str = "delf", zero_last_norm: bool = False) -
     def max_pool(features: tf.Tensor) -> tf.Tensor:
         return tf.nn.max_pool2d(_padded(features, 1) if style.pads_evenly else features, 3, 2, "VALID")
 
-    def unit(width: int, stride: int, projects: bool, name: str) -> Unit:
-        return Unit(style, is_bottleneck, width, stride, projects, name)
-
     def make() -> ResNet:
-        return ResNet((style.conv(64, 7, 2, "conv1"), style.norm("bn_conv1"), max_pool), unit, _WIDTHS, DEPTHS[depth])
+        stem = (style.conv(64, 7, 2, "conv1"), style.norm("bn_conv1"), max_pool)
+        return ResNet(stem, functools.partial(Unit, style, is_bottleneck), _WIDTHS, DEPTHS[depth])
 
     return Backbone(make, local_channels=1024 if is_bottleneck else 256, min_image_size=5, takes_drop_path=True)
 

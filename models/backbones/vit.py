@@ -4,7 +4,9 @@ Its options also make it DINOv2, CLIP, SigLIP and the ViTs of timm.
 """
 
 import dataclasses
+import functools
 import math
+from typing import Any
 
 import tensorflow as tf
 from tf_keras import initializers, layers
@@ -27,87 +29,59 @@ SIZES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Shape:
+    """The size and the patch come from the backbone's name, and the rest are its options. 0 takes the size's value."""
+
+    size: str
     patch: int
-    width: int
-    depth: int
-    mlp: int
-    heads: int
-    positions: str
-    pool: str
-    token_position: bool
-    pre_logits: int
-    dropout: float
-    exact_gelu: bool
-    epsilon: float
-    layer_scale: bool
-    quick_gelu: bool
-    has_token: bool
-    registers: int
-    first_norm: bool
-    last_norm: str
-    projection: int
-    antialias: bool
+    positions: str = "learned"
+    pool: str = "mean"
+    token_position: bool = False
+    pre_logits: bool | int = False
+    dropout: float = 0
+    width: int = 0
+    depth: int = 0
+    mlp: int = 0
+    heads: int = 0
+    exact_gelu: bool = False
+    epsilon: float = 1e-6
+    layer_scale: bool = False
+    quick_gelu: bool = False
+    unpooled_token: bool = False
+    registers: int = 0
+    first_norm: bool = False
+    last_norm: str = "before"
+    projection: int = 0
+    antialias: bool = False
+
+    def __post_init__(self) -> None:
+        measures = zip((self.width, self.depth, self.mlp, self.heads), SIZES[self.size], strict=True)
+        width, depth, mlp, heads = (given or usual for given, usual in measures)
+        self.width, self.depth, self.mlp, self.heads = width, depth, mlp, heads
+        self.pre_logits = width if self.pre_logits is True else int(self.pre_logits)
+        self.has_token, is_learned = self.pool == "token" or self.unpooled_token, self.positions == "learned"
+        require(self.positions in ("learned", "sincos2d"), "positions must be learned or sincos2d")
+        require(self.pool in ("mean", "token", "attention"), "pool must be mean, token or attention")
+        require(self.last_norm in ("before", "after", "none"), "last_norm must be before or after the pooling, or none")
+        require(not (self.exact_gelu and self.quick_gelu), "exact_gelu and quick_gelu exclude each other")
+        require(not self.token_position or (is_learned and self.has_token), "token_position needs pool=token, learned")
+        divides = min(width, depth, mlp, heads) > 0 and width % heads == 0
+        require(divides, f"the width {width} must divide into {heads} heads")
+        widest = max(width, mlp, self.pre_logits, self.projection)
+        require(widest <= 65_536 and depth <= 1024, "widths end at 65,536, and the depth at 1,024")
+        require(is_learned or (width % 4 == 0 and width > 4), "sincos2d needs a width of 8, 12, 16 and so on")
+        require(0 <= self.dropout < 1 and self.epsilon > 0, "dropout or epsilon is out of range")
+        require(self.pre_logits >= 0 and self.projection >= 0, "pre_logits or projection is out of range")
+        require(0 <= self.registers <= 1024, "registers is out of range")
 
 
-def vit(
-    size: str,
-    patch: int,
-    /,
-    positions: str = "learned",
-    pool: str = "mean",
-    token_position: bool = False,
-    pre_logits: bool | int = False,
-    dropout: float = 0,
-    width: int = 0,
-    depth: int = 0,
-    mlp: int = 0,
-    heads: int = 0,
-    exact_gelu: bool = False,
-    epsilon: float = 1e-6,
-    layer_scale: bool = False,
-    quick_gelu: bool = False,
-    unpooled_token: bool = False,
-    registers: int = 0,
-    first_norm: bool = False,
-    last_norm: str = "before",
-    projection: int = 0,
-    antialias: bool = False,
-) -> Backbone:
-    width, depth, mlp, heads = (
-        given or usual for given, usual in zip((width, depth, mlp, heads), SIZES[size], strict=True)
-    )
-    require(positions in ("learned", "sincos2d"), "positions must be learned or sincos2d")
-    require(pool in ("mean", "token", "attention"), "pool must be mean, token or attention")
-    require(last_norm in ("before", "after", "none"), "last_norm must be before or after the pooling, or none")
-    require(not (exact_gelu and quick_gelu), "exact_gelu and quick_gelu exclude each other")
-    has_token = pool == "token" or unpooled_token
-    require(not token_position or (positions == "learned" and has_token), "token_position needs pool=token, learned")
-    require(
-        min(width, depth, mlp, heads) > 0 and width % heads == 0, f"the width {width} must divide into {heads} heads"
-    )
-    require(
-        max(width, mlp, pre_logits, projection) <= 65_536 and depth <= 1024,
-        "widths end at 65,536, and the depth at 1,024",
-    )
-    require(positions == "learned" or (width % 4 == 0 and width > 4), "sincos2d needs a width of 8, 12, 16 and so on")
-    require(0 <= dropout < 1 and pre_logits >= 0 and epsilon > 0, "dropout, pre_logits or epsilon is out of range")
-    require(0 <= registers <= 1024 and projection >= 0, "registers or projection is out of range")
-    shape = Shape(
-        *(patch, width, depth, mlp, heads, positions, pool, token_position),
-        *(width if pre_logits is True else int(pre_logits), dropout, exact_gelu, epsilon, layer_scale),
-        quick_gelu=quick_gelu,
-        has_token=has_token,
-        registers=registers,
-        first_norm=first_norm,
-        last_norm=last_norm,
-        projection=projection,
-        antialias=antialias,
-    )
+@functools.wraps(Shape, updated=())  # So its signature lists the options.
+def vit(size: str, patch: int, **options: Any) -> Backbone:
+    shape = Shape(size, patch, **options)
     return Backbone(
         lambda: VisionTransformer(shape),
-        width,
+        shape.width,
         patch,
         local_is_signed=True,
         takes_seed=True,

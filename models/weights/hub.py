@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...base.console import in_terminal
 from ...base.errors import UserError, reason
 from ...classes.matching import wordnet_ids
 
@@ -37,11 +36,7 @@ def fetch(source: str, name: str, commit: str = "") -> str:
             raise UserError(f"{source} has no {name}. {_advice(name)}")
         return path
     import huggingface_hub.errors
-    import huggingface_hub.utils
 
-    hides_bars = not in_terminal() and not huggingface_hub.utils.are_progress_bars_disabled()
-    if hides_bars:
-        huggingface_hub.utils.disable_progress_bars()
     repository, _, revision = source.removeprefix(PREFIX).partition("@")
     try:
         return huggingface_hub.hf_hub_download(repository, name, revision=commit or revision or None)
@@ -51,15 +46,11 @@ def fetch(source: str, name: str, commit: str = "") -> str:
             "`hf auth login` or HF_TOKEN."
         ) from None
     except Exception as error:  # The hub's client passes on those of its HTTP library, which has changed over time.
+        converted = f" If a pull request on the Hub converts them, name it as {PREFIX}{repository}@refs/pr/N."
         raise UserError(
             f"Cannot get {name} of {source}: {reason(error)}. Check the name and the network; a private model needs "
-            f"HF_TOKEN. {_advice(name)}"
-            + f" If a pull request on the Hub converts them, name it as {PREFIX}{repository}@refs/pr/N."
-            * (name == WEIGHTS)
+            f"HF_TOKEN. {_advice(name)}{converted if name == WEIGHTS else ''}"
         ) from None
-    finally:
-        if hides_bars:
-            huggingface_hub.utils.enable_progress_bars()
 
 
 def read_json(source: str, name: str, commit: str = "") -> dict[str, Any]:

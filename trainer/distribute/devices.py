@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -132,8 +131,6 @@ def _remedy(complaint: str) -> str:
 
 
 def _driver_lists_gpu() -> bool:
-    if not shutil.which("nvidia-smi"):
-        return False
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10, check=False)
     except (OSError, subprocess.TimeoutExpired):

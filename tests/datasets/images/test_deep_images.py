@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 
 from evenstep.base.errors import UserError
-from evenstep.datasets.images.reading import UnreadableImage, picture_of, read_picture
+from evenstep.datasets.images.reading import UnreadableImage, read_picture
 from evenstep.datasets.photos.photo import Photo
 from evenstep.datasets.photos.white_level import white_level_of
 from tests.harness import evenstep
@@ -66,12 +66,12 @@ def test_8_bits_ignore_the_level(tmp_path):
     ids=["float32", "float64 to 255", "planes", "three grey bands"],
 )
 def test_a_tiff_of_three_bands_is_rgb(content):
-    assert np.asarray(picture_of(content).rgb).tolist() == [[[0, 51, 255], [255, 102, 0]]] * 2
+    assert np.asarray(read_picture(content).rgb).tolist() == [[[0, 51, 255], [255, 102, 0]]] * 2
 
 
 def test_a_tiff_of_five_bands_is_called_that():
     with pytest.raises(UnreadableImage, match="a TIFF with 5 bands of float32"):
-        picture_of(tiff(np.ones((4, 4, 5), np.float32), photometric="minisblack", planarconfig="contig"))
+        read_picture(tiff(np.ones((4, 4, 5), np.float32), photometric="minisblack", planarconfig="contig"))
 
 
 def peaking_at(*peaks):
@@ -107,7 +107,7 @@ def test_a_second_build_takes_the_level_of_the_first(tmp_path):
 
 @pytest.mark.parametrize("values", [RAMP * 16 + 8, RAMP.astype(np.float32) / 4095])
 def test_a_tiff_in_which_zero_is_white_is_no_negative(values):
-    assert np.asarray(picture_of(tiff(values, photometric="miniswhite")).rgb)[0, :, 0].tolist() == [255, 170, 85, 0]
+    assert np.asarray(read_picture(tiff(values, photometric="miniswhite")).rgb)[0, :, 0].tolist() == [255, 170, 85, 0]
 
 
 def test_a_tiff_that_pillow_has_opened_is_turned_once():
@@ -123,4 +123,4 @@ def test_hot_pixels_set_no_level_and_an_image_on_another_scale_is_refused():
     assert white_level_of([Photo.of(tiff(values))]) == 4095
     for other in (values * 16, values.astype(np.float32) / 65535):
         with pytest.raises(UnreadableImage, match="another scale than the white level 4095"):
-            picture_of(tiff(other), 4095)
+            read_picture(tiff(other), 4095)

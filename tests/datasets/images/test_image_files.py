@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from evenstep.datasets.building.encoding import encode, survey
 from evenstep.datasets.images.decoding import decode_image
 from evenstep.datasets.images.headers import UnusableImage, read_header
-from evenstep.datasets.images.reading import UnreadableImage, picture_of
+from evenstep.datasets.images.reading import UnreadableImage, read_picture
 from evenstep.datasets.photos.photo import Photo
 from evenstep.datasets.preprocessing.chain import Preprocessing
 from tests.harness import SHARED_DATA, finish, fork, needs_shared_data
@@ -99,7 +99,7 @@ def test_jpegs_are_kept_only_if_tensorflow_reads_them(built):
     ids=["16-bit PNG", "16-bit TIFF", "float TIFF", "4-bit key", "16-bit grey key", "16-bit colour key"],
 )
 def test_depths_that_pillow_alone_gets_wrong(content, greys):
-    assert np.asarray(picture_of(content).rgb).tolist() == [[[grey] * 3 for grey in greys]]
+    assert np.asarray(read_picture(content).rgb).tolist() == [[[grey] * 3 for grey in greys]]
 
 
 @pytest.mark.parametrize(("image_format", "mode"), EVERY_KIND)
@@ -123,7 +123,7 @@ def test_damaged_files_are_read_or_refused_but_never_crash(seed):
         content = np.frombuffer(saved(in_mode(mode), image_format), np.uint8).copy()
         content[random.integers(0, min(len(content), 150), 2)] = random.integers(0, 4, 2)
         damaged = content[: random.choice([len(content), random.integers(len(content))])].tobytes()
-        for read in (picture_of, read_header):
+        for read in (read_picture, read_header):
             try:
                 outcomes.add(type(read(damaged)).__name__)
             except (UnreadableImage, UnusableImage):
@@ -158,19 +158,19 @@ def test_metadata_never_makes_a_valid_image_unreadable(built, image_format, posi
     exif[0x0112] = 6
     plain = saved(PHOTO, image_format, exif=exif, transparency=PHOTO.getpixel((0, 0)))
     content = plain[:position] + metadata + plain[position:]
-    assert np.array_equal(picture_of(content).rgb, shown_by_pillow(plain))
+    assert np.array_equal(read_picture(content).rgb, shown_by_pillow(plain))
     assert np.abs(trained_on(built(content)) - shown_by_pillow(plain)).mean() < 2
     with pytest.raises(UnreadableImage):
-        picture_of(content.replace(plain[-200:-100], b"")[:-20])
+        read_picture(content.replace(plain[-200:-100], b"")[:-20])
 
 
 def test_nor_does_metadata_of_the_wrong_type_in_a_tiff_or_an_avif():
     tiff = saved(PHOTO, "TIFF", tiffinfo={65000: "<xmp/>"}).replace(struct.pack("<H", 65000), struct.pack("<H", 700), 1)
-    assert picture_of(tiff).rgb.tobytes() == PHOTO.tobytes()
+    assert read_picture(tiff).rgb.tobytes() == PHOTO.tobytes()
     exif = Image.Exif()
     exif.update({0x0112: 6, 0x010F: "Canon"})
     avif = saved(PHOTO, "AVIF", exif=exif)
-    assert np.array_equal(picture_of(avif.replace(b"MM\0*", b"????")).rgb, shown_by_pillow(avif))
+    assert np.array_equal(read_picture(avif.replace(b"MM\0*", b"????")).rgb, shown_by_pillow(avif))
 
 
 def test_a_phones_200_megapixels_can_be_trained_on():
