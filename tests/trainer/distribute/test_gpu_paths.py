@@ -107,9 +107,10 @@ CASES = list(itertools.product(TASKS, ("float32", "mixed_bfloat16", "mixed_float
 @pytest.mark.parametrize(
     "case", slow_cases(CASES, lambda case: case != ("delg", "mixed_float16", "xla", "exact")), ids="-".join
 )
-def test_every_op_has_a_gpu_kernel_and_nothing_branches(delg, case):
+def test_every_op_has_a_gpu_kernel_and_nothing_branches(delg, small_delg, case):
+    """DELG's cases cover the ResNet, so plain DELF's need not trace it again."""
     task, precision, xla, exact = case
-    assert_runs_on_a_gpu(delg | TASKS[task], precision, xla, exact)
+    assert_runs_on_a_gpu((small_delg if task == "delf" else delg) | TASKS[task], precision, xla, exact)
 
 
 @pytest.mark.slow
