@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from ..datasets.photos.learnt import Learnt
 from ..datasets.pipeline.validation_feed import ValidationFeed
 from ..datasets.records.record_set import RecordSet
@@ -15,6 +17,7 @@ from ..settings.build import RANDOM
 from ..trainer.protocols import OnBadRecords, Scorer, ShouldContinue
 from ..trainer.validation import Collector
 from . import record_sets
+from .nearest_picture import nearest_picture
 from .outputs import Describing, Tolerance, describer_of
 
 
@@ -27,6 +30,9 @@ class Limits(NamedTuple):
 class ClassScorer:
     collectors: Mapping[str, Collector]
     left_out: Mapping[str, float]
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        return {}
 
     @property
     def steps(self) -> int:
@@ -42,18 +48,39 @@ class ClassScorer:
 
 
 class SearchScorer:
-    def __init__(self, describing: Describing, max_bad_records: int) -> None:
-        self._describing, self._max_bad_records, self.steps = describing, max_bad_records, describing.steps
+    def __init__(self, describing: Describing, model: TrainedModel) -> None:
+        self._describing, self._model, self.steps = describing, model, describing.steps
+        self._searched: retrieval.Searched | None = None
 
     def run(self, should_continue: ShouldContinue, _: OnBadRecords) -> dict[str, float] | None:
-        described = self._describing.run(should_continue, Tolerance(self._max_bad_records))
-        return retrieval.search(described[0], described[1]).scores() if described else None
+        described = self._describing.run(should_continue, Tolerance(self._model.settings.max_bad_records))
+        self._searched = retrieval.search(described[0], described[1]) if described else None
+        return self._searched.scores() if self._searched else None
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        if not (self._searched and self._searched.hits):
+            return {}
+        return {"nearest": nearest_picture(self._searched, self._model)[np.newaxis]}
+
+
+def searching_if_unseen(data: OpenedData, learnt_labels: np.ndarray) -> OpenedData:
+    """Validation photos of classes that training never sees cannot be classified. They search among themselves."""
+    held_out = data.validations.get("")
+    if held_out is None or data.retrieval or held_out.is_multi_label:
+        return data
+    if np.isin(held_out.labels[held_out.labelled()], learnt_labels).any():
+        return data
+    sets = {"query": held_out, "index": held_out}
+    by_title, validations = (
+        {k: v for k, v in each.items() if v is not held_out} for each in (data.by_title, data.validations)
+    )
+    return dataclasses.replace(data, by_title=by_title | sets, validations=validations, retrieval=sets)
 
 
 def scorers(model: TrainedModel, data: OpenedData, train: RecordSet, learnt: Learnt, limits: Limits) -> list[Scorer]:
     settings, unlearnt = model.settings, record_sets.unlearnt_records(data, learnt)
     batch_size, collectors = model.cluster.replicas * settings.micro_batch_size, {}
-    for name, records in data.validations.items():
+    for name, records in data.validations.items() if model.task.has_classifier(settings) else ():
         if len(numbers := record_sets.at_most(limits.examples, unlearnt[records], len(records))):
             feed = ValidationFeed(records, model.preprocessing, numbers, batch_size, settings.max_bad_records > 0)
             collectors[name] = Collector(model.cluster, model.task, feed, settings)
@@ -68,4 +95,4 @@ def scorers(model: TrainedModel, data: OpenedData, train: RecordSet, learnt: Lea
         )
     else:
         return made
-    return [*made, SearchScorer(Describing(describer_of(model), model, *sets), settings.max_bad_records)]
+    return [*made, SearchScorer(Describing(describer_of(model), model, *sets), model)]

@@ -63,8 +63,8 @@ def build(
         overwrite: Replace shards of the same split in the output folder.
         validation_split_size: Share of each class to hold out, in whole groups. Default: none in `build`, a fifth in
             `train`.
-        split_by: `lookalike` keeps similar photos on one side. Default: that, but random with --group_column. One of:
-            random, lookalike.
+        split_by: `lookalike` keeps similar photos on one side, and `class` holds out whole classes, for retrieval.
+            Default: lookalike, but random with --group_column. One of: random, lookalike, class.
         max_side: Shrink images whose longest side has more pixels than this.
         train_directory: The training images.
         train_csv_path: train.csv.
@@ -151,6 +151,9 @@ def train(
     delg_whitening_init: str | None = None,
     delg_scale_factor_init: float | None = None,
     delg_arcface_margin: float | None = None,
+    descriptor_loss: str | None = None,
+    sub_centers: int | None = None,
+    class_sample_rate: float | None = None,
     batch_size: int | None = None,
     optimizer: str | None = None,
     initial_lr: float | None = None,
@@ -165,6 +168,7 @@ def train(
     ema_decay: float | None = None,
     layer_decay: float | None = None,
     class_balance: float | None = None,
+    images_per_class: int | None = None,
     max_iters: int | None = None,
     epochs: float | None = None,
     stop_at: int | None = None,
@@ -227,8 +231,8 @@ def train(
         white_level: The value that becomes white, if the images' own range is not right.
         validation_split_size: Share of each class to hold out, in whole groups. Default: none in `build`, a fifth in
             `train`.
-        split_by: `lookalike` keeps similar photos on one side. Default: that, but random with --group_column. One of:
-            random, lookalike.
+        split_by: `lookalike` keeps similar photos on one side, and `class` holds out whole classes, for retrieval.
+            Default: lookalike, but random with --group_column. One of: random, lookalike, class.
         max_side: Shrink images whose longest side has more pixels than this.
         image_size: Side of the square images that the model sees. Default: 321.
         use_augmentation: Train on random crops; if false, preprocess as for validation. Default: True.
@@ -269,6 +273,11 @@ def train(
         delg_whitening_init: Initialiser of the whitening. One of: glorot_uniform, orthogonal. Default: glorot_uniform.
         delg_scale_factor_init: Scale of the cosine logits. Default: 45.25.
         delg_arcface_margin: ArcFace margin, in radians. Default: 0.1.
+        descriptor_loss: DELG's loss. The pair losses compare all photos of the global batch, and train no classifier.
+            One of: arcface, multi_similarity, supcon. Default: arcface.
+        sub_centers: ArcFace's centres for each class, of which the nearest counts. 3 suits noisy labels. Default: 1.
+        class_sample_rate: Share of the classes that each step's softmax sees and trains, for very many classes.
+            Default: 1.0.
         batch_size: Examples per step, over all devices. Default: 32.
         optimizer: SGD and LARS have momentum 0.9. One of: sgd, adamw, lamb, lars. Default: sgd.
         initial_lr: Learning rate at the start, or after the warm-up. Default: 0.01.
@@ -283,6 +292,7 @@ def train(
         ema_decay: Keep a moving average of the weights, and validate it too.
         layer_decay: Multiplies the learning rate once for each block from the top of the backbone down. Default: 1.0.
         class_balance: Draw rare classes more often: 0 takes the data as it is, and 1 all classes equally.
+        images_per_class: Each batch has this many photos of each of its classes. Default: 4 for a pair loss.
         max_iters: Length of the run in steps. Default: 500000.
         epochs: Length of the run in passes over the data, in place of steps.
         stop_at: Save and stop at this step without changing the schedule.

@@ -80,7 +80,9 @@ class TrainedModel:
 
     @property
     def classifies(self) -> bool:
-        return bool(self.class_names) and hasattr(self.task, "probabilities")
+        return (
+            bool(self.class_names) and hasattr(self.task, "probabilities") and self.task.has_classifier(self.settings)
+        )
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
         """From a batch of uint8 RGB images of any size to the values that the model was trained on."""
@@ -143,7 +145,7 @@ def _of_run(choice: ModelChoice, folder: str) -> tuple[Pretrained, TrainSettings
         refuse_untrusted(config.settings.plugin, folder, os.path.join(choice.logdir, FILE))
     load_plugins(plugins := plugin_paths(choice.plugin or config.settings.plugin))
     source = open_run(choice.logdir, config, choice.checkpoint, choice.ema)
-    return source, dataclasses.replace(config.settings, plugin=plugins, logdir=choice.logdir)
+    return source, dataclasses.replace(config.settings, plugin=plugins, logdir=choice.logdir, class_sample_rate=1.0)
 
 
 def _of_weights(choice: ModelChoice, remedy: str) -> tuple[Pretrained, TrainSettings]:

@@ -7,9 +7,13 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 BACKBONE = "backbone/"
+COSINE_HEAD = "cosine_weights"
+_CLASS_HEADS = ("head", "desc_classification", "attn_classification", COSINE_HEAD)
+_TRANSPOSED = "transposed_"  # A sampled head has a row for each class, where all others have a column.
 _WHITENING = "backbone/embedding_layer/"  # It is a head, though the DELF trainer stores it under the backbone.
 
 
@@ -31,3 +35,18 @@ def named_parts(model: Any) -> Iterator[tuple[str, Any]]:
 
 def is_in_backbone(name: str) -> bool:
     return name.startswith(BACKBONE) and not name.startswith(_WHITENING)
+
+
+def class_head_of(name: str) -> str:
+    """Empty unless this weight has a part for each class."""
+    head = name.replace(_TRANSPOSED, "").partition("/")[0]
+    return head if head in _CLASS_HEADS else ""
+
+
+def untransposed(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Other models get the weights of a sampled head in the usual form."""
+    return {usual_name(name): each if usual_name(name) == name else each.T for name, each in tensors.items()}
+
+
+def usual_name(name: str) -> str:
+    return name.replace(_TRANSPOSED, "") if class_head_of(name) else name

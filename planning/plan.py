@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+from typing import Any
 
 from ..base.calls import options_text, parse_options
 from ..base.console import notice
@@ -20,6 +21,7 @@ from ..datasets.records.shard_names import partial_sets
 from ..datasets.sets.locating import with_source_queries
 from ..datasets.sets.opening import OpenedData, open_run_data
 from ..evaluation.record_sets import refuse_learnt_sets
+from ..evaluation.validation import searching_if_unseen
 from ..inference import lineage
 from ..inference.weight_sources import note_assumptions, open_weights
 from ..models.backbones.registry import find_backbone
@@ -29,6 +31,7 @@ from ..models.tasks.task import has_own_descriptors
 from ..models.weights.fine_tuning import fine_tuning_settings
 from ..models.weights.pretrained import Pretrained
 from ..settings import resolution
+from ..settings.build import CLASS
 from ..settings.data import LANDMARK_CLASSES
 from ..settings.data_refs import validates_on_source, with_anchored_paths
 from ..settings.forms import NONE, plugin_paths
@@ -74,7 +77,10 @@ def plan_run(
         resume_rules.refuse_fixed_changes(earlier.settings, flags)
 
     # What follows from the model and the devices.
-    derived = dict(task_class(flags.task).derived_settings(flags, find_backbone(flags)))
+    task = task_class(flags.task)
+    flags = dataclasses.replace(flags, **task.derived_settings(flags, find_backbone(flags)))
+    resolution.check_pairs(flags, task.has_batch_loss(flags))
+    derived: dict[str, Any] = {}
     derived["micro_batch_size"] = resolution.micro_batch_size(flags, request.typed, cluster.replicas)
     if flags.precision == "auto":
         derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
@@ -86,21 +92,25 @@ def plan_run(
         preprocessing.require_input(flags.value_range, weights.channels if weights else pp_train.channels)
 
     # What follows from the data.
-    searches = (
-        rules.validates_search and has_own_descriptors(task_class(flags.task)) and not find_backbone(flags).has_one_size
-    )
+    searches = rules.validates_search and _validates_by_search(flags)
     inherited = lineage.inherited_by(flags) if owns_logdir and not earlier else None
     if flags.source and owns_logdir:
         provide_records(flags, earlier, inherited or NOTHING, searches)
     if searches and has_only_queries(flags):
         flags = dataclasses.replace(flags, validation_split=NONE)
-    indexer = Indexer(flags.cache_records, shared_folder, shares=cluster.is_chief)
+    indexer = Indexer(
+        flags.cache_records, shared_folder, shares=cluster.is_chief, needs_groups=flags.images_per_class > 0
+    )
     data, train, examples = _open_data(with_source_queries(flags) if searches else flags, indexer)
-    searched = sum(map(len, data.retrieval.values())) or photos_searched(flags, data, train) * searches
+    if searches and train and (searching := searching_if_unseen(data, train.labels)) is not data:
+        data = searching
+        if not flags.num_classes:
+            data.classes.keep_first(int(train.labels.max()) + 1)
+    searched = sum(map(len, set(data.retrieval.values()))) or photos_searched(flags, data, train) * searches
     is_remote = train is not None and not train.is_local
     derived["num_classes"] = data.classes.count
     if flags.multi_label or (train and train.has_label_sets):
-        derived |= resolution.multi_label_settings(flags, request.typed, task_class(flags.task).MULTI_LABEL)
+        derived |= resolution.multi_label_settings(flags, request.typed, task.MULTI_LABEL)
         if train and not (earlier or flags.head_bias or "head_bias" in request.typed):
             derived["head_bias"] = resolution.prior_bias(data.classes.examples_in(train).mean(), len(train))
     derived["shuffle_block"] = flags.shuffle_block or (resolution.REMOTE_SHUFFLE_BLOCK if is_remote else 1)
@@ -137,6 +147,19 @@ def plan_run(
         refuse_learnt_sets(data, train, inherited | (plan.own_learnt or NOTHING))
     resolution.check_patience(settings, request.typed, plan.cadence.has_validation)
     return plan
+
+
+def _validates_by_search(flags: TrainFlags) -> bool:
+    task = task_class(flags.task)
+    if not has_own_descriptors(task):
+        if flags.split_by == CLASS and flags.source:
+            raise UsageError(
+                f"--split_by=class holds out classes that --task={flags.task} could never name. It is for retrieval, "
+                "such as --recipe=finetune_delg. Use --split_by=lookalike."
+            )
+        return False
+    # `index` refuses a backbone of one size, so that one is scored by search only where nothing else can be.
+    return not find_backbone(flags).has_one_size or not task.has_classifier(flags) or flags.split_by == CLASS
 
 
 def earlier_run(request: TrainRequest, trains: bool = True) -> RunConfig | None:

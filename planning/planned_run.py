@@ -16,7 +16,7 @@ from ..datasets.sets.opening import OpenedData
 from ..evaluation.validation import Limits, scorers
 from ..inference.model import TrainedModel
 from ..models.backbones.registry import find_backbone
-from ..models.tasks.registry import build_task
+from ..models.tasks.registry import build_task, task_class
 from ..models.weights.loading import Loaded, load_weights
 from ..models.weights.pretrained import Pretrained
 from ..settings.options import options_of
@@ -174,8 +174,11 @@ class Plan:
     def chance_watch(self) -> ChanceWatch:
         settings, names, training = self.settings, self.config.class_names, None
         has_margin = settings.delg_global_features and settings.delg_arcface_margin  # It can keep the accuracy at zero.
-        if self.train and not (has_margin or settings.multi_label or settings.num_classes == 1):
-            training = Chance.of_top1(self.train.labels, names, settings.class_balance)
+        is_among_all = settings.class_sample_rate == 1 and task_class(settings.task).has_classifier(settings)
+        if self.train and is_among_all and not (has_margin or settings.multi_label or settings.num_classes == 1):
+            training = Chance.of_top1(
+                self.train.labels, names, 1 if settings.images_per_class else settings.class_balance
+            )
         if not self.data.validations:
             return ChanceWatch(settings, training, None, "")
         name, records = next(iter(self.data.validations.items()))

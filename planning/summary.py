@@ -22,6 +22,8 @@ def say_summary(
         f"{len(records.labelled()):,} for {name or 'validation'}" for name, records in plan.data.validations.items()
     ]
     sizes += [f"{len(records):,} {name} images" for name, records in plan.data.retrieval.items()]
+    if len(set(plan.data.retrieval.values())) == 1:
+        sizes[-2:] = [f"{len(plan.data.retrieval['query']):,} that search among themselves"]
     validation = ", ".join(sizes) or "no validation"
     classes = counted(settings.num_classes, "class", "classes") + ", any number an image" * settings.multi_label
     epochs = settings.max_iters * examples_per_step(settings) / examples
@@ -37,6 +39,7 @@ def say_summary(
         **({"Weights": f"{settings.weight_source}: {loaded}"} if loaded else {}),
         **({"Teacher": _describe_teacher(plan.teacher)} if plan.teacher else {}),
         "Length": f"{counted(settings.max_iters, 'step')} ({epochs:,.1f} epochs) of batch {settings.batch_size}"
+        + (f" ({settings.images_per_class} photos a class)" if settings.images_per_class else "")
         + (f" in micro-batches of {micro}" if micro < settings.batch_size else ""),
     }
     if settings.freeze and not settings.weight_source:

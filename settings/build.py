@@ -8,7 +8,7 @@ from ..base.files.paths import absolute
 from .options import FRACTION, FREE, POSITIVE, SEED, CommandSettings, Values, option, options_of
 
 DEFAULT_VALIDATION_SHARE = 0.2
-RANDOM, LOOKALIKE = "random", "lookalike"
+RANDOM, LOOKALIKE, CLASS = "random", "lookalike", "class"
 
 
 def parse_label_pattern(text: str) -> tuple[re.Pattern[str], int]:
@@ -95,8 +95,9 @@ class RecordFlags:
     )
     split_by: str = option(
         "",
-        "`lookalike` keeps similar photos on one side. Default: that, but random with --group_column.",
-        choices=(RANDOM, LOOKALIKE),
+        "`lookalike` keeps similar photos on one side, and `class` holds out whole classes, for retrieval. "
+        "Default: lookalike, but random with --group_column.",
+        choices=(RANDOM, LOOKALIKE, CLASS),
     )
     max_side: int = option(0, "Shrink images whose longest side has more pixels than this.", bound=POSITIVE)
 
@@ -125,7 +126,8 @@ class BuildSettings(LandmarkFlags, RecordFlags, _OutputFlags, SourceFlags, Comma
     @property
     def groups_lookalikes(self) -> bool:
         """By default not beside the user's own groups, which they would chain together."""
-        return self.split_by == LOOKALIKE or not (self.split_by or self.group_column or "<group>" in self.label_pattern)
+        has_groups = self.group_column or "<group>" in self.label_pattern
+        return self.split_by == LOOKALIKE or not (self.split_by == RANDOM or has_groups)
 
     @classmethod
     def sharing(cls, flags: SourceFlags, **own: object) -> "BuildSettings":
@@ -137,7 +139,10 @@ class BuildSettings(LandmarkFlags, RecordFlags, _OutputFlags, SourceFlags, Comma
         splits = given.get("generate_train_validation_splits")
         if given.get("validation_split_size") and splits is False:
             raise UsageError("--validation_split_size contradicts --generate_train_validation_splits=false. Drop one.")
-        return super().from_flags({**({"validation_split_size": DEFAULT_VALIDATION_SHARE} if splits else {}), **given})
+        is_asked = splits or (splits is None and given.get("split_by") == CLASS)
+        return super().from_flags(
+            {**({"validation_split_size": DEFAULT_VALIDATION_SHARE} if is_asked else {}), **given}
+        )
 
     def check(self) -> None:
         _check_source(self)

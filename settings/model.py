@@ -8,6 +8,7 @@ from ..base.files.paths import absolute
 from . import forms
 from .options import (
     ANNOUNCED,
+    FACTOR,
     FIXED,
     FRACTION,
     FREE,
@@ -16,6 +17,7 @@ from .options import (
     WIDTH,
     Bound,
     option,
+    up_to,
 )
 
 _FINITE = Bound("a finite number", lambda _: True)
@@ -146,3 +148,20 @@ class DelfFlags:
         45.25, "Scale of the cosine logits.", FIXED, POSITIVE, from_weights=True, needs=_DELG
     )
     delg_arcface_margin: float = option(0.1, "ArcFace margin, in radians.", FIXED, _ANGLE, needs=_DELG)
+    descriptor_loss: str = option(
+        "arcface",
+        "DELG's loss. The pair losses compare all photos of the global batch, and train no classifier.",
+        choices=("arcface", "multi_similarity", "supcon"),
+        from_weights=True,
+    )
+    sub_centers: int = option(
+        1,
+        "ArcFace's centres for each class, of which the nearest counts. 3 suits noisy labels.",
+        FIXED,
+        up_to(64),
+        from_weights=True,
+        needs=("descriptor_loss", "arcface"),
+    )
+    class_sample_rate: float = option(
+        1.0, "Share of the classes that each step's softmax sees and trains, for very many classes.", FIXED, FACTOR
+    )

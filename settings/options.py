@@ -42,6 +42,7 @@ POSITIVE = Bound("above 0", lambda value: value > 0)
 NOT_NEGATIVE = Bound("0 or more", lambda value: value >= 0)
 FRACTION = Bound("at least 0 and below 1", lambda value: 0 <= value < 1)
 SHARE = Bound("from 0 to 1", lambda value: 0 <= value <= 1)
+FACTOR = Bound("above 0 and at most 1", lambda value: 0 < value <= 1)
 SEED = up_to(2**31 - 1, least=0)
 # Limits far above real use. Larger values would exhaust the memory or overflow an integer, with no clear message.
 BATCH, CLASSES, DEVICES, IMAGE_SIDE, WIDTH = map(up_to, (2**20, 20_000_000, 256, 8192, 65_536))

@@ -103,6 +103,8 @@ def multi_label_settings(flags: TrainFlags, typed: Values, suits_task: bool) -> 
         raise UsageError(
             f"--task={flags.task} needs one label an image, but this run has several. Set --task=classify."
         )
+    if flags.images_per_class:
+        raise UsageError("--images_per_class needs one label an image, but this run has several. Leave the flag out.")
     if typed.get("loss") == "softmax" or typed.get("multi_label") is False:
         flag = "--loss=softmax" if typed.get("loss") == "softmax" else "--nomulti_label"
         raise UsageError(f"{flag} needs one label an image, but this run has several. Leave the flag out.")
@@ -126,6 +128,34 @@ def check_batch_augmentation(flags: TrainFlags, micro_batch: int) -> None:
             f"MixUp and CutMix take partners from the same micro-batch, which must hold two examples: at least "
             f"{2 * repeats} images, not {micro_batch}. Raise --micro_batch_size or --batch_size, or use fewer devices."
         )
+
+
+def usual_images_per_class(flags: TrainFlags) -> int:
+    """For a pair loss. Four if that divides the batch and leaves it two classes."""
+    examples = examples_per_step(flags)
+    return next((k for k in (4, 3, 5, 2) if examples % k == 0 and examples >= 2 * k), 2)
+
+
+def check_pairs(flags: TrainFlags, has_batch_loss: bool) -> None:
+    examples, each = examples_per_step(flags), flags.images_per_class
+    if each and (examples % each or examples < 2 * each):
+        size = max(2, -(-examples // each)) * each * flags.augment_repeats
+        raise UsageError(
+            f"--batch_size={flags.batch_size} must hold two or more classes of {each} photos each "
+            f"(--images_per_class), and no rest. Use one such as --batch_size={size}."
+        )
+    if each and flags.class_balance:
+        raise UsageError(
+            f"--images_per_class={each}, which a pair loss turns on, draws all classes equally often, and does not go "
+            "with --class_balance. Leave one of them out."
+        )
+    if has_batch_loss and (flags.mixup_alpha or flags.cutmix_alpha):
+        raise UsageError(
+            "A loss over the batch needs one class for each image, so it does not go with --mixup_alpha or "
+            "--cutmix_alpha. Set them to 0."
+        )
+    if flags.descriptor_loss != "arcface" and each == 1 and flags.augment_repeats == 1:
+        raise UsageError("With --images_per_class=1, a pair loss has no pair of one class. Use 2 or more.")
 
 
 def check_patience(flags: TrainFlags, typed: Collection[str], has_validation: bool) -> None:

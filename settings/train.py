@@ -10,6 +10,7 @@ from .options import (
     ANNOUNCED,
     BATCH,
     DEVICES,
+    FACTOR,
     FIXED,
     FORGOTTEN,
     FRACTION,
@@ -20,7 +21,6 @@ from .options import (
     SHARE,
     STEPS,
     STEPS_OR_NONE,
-    Bound,
     option,
 )
 
@@ -28,7 +28,6 @@ STRATEGIES = ("auto", "mirrored", "multi_worker", "tpu")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 OPTIMIZERS = ("sgd", "adamw", "lamb", "lars")
 SCHEDULES = ("linear", "cosine", "constant", "step")
-_FACTOR = Bound("above 0 and at most 1", lambda value: 0 < value <= 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,10 +70,13 @@ class OptimizerFlags:
     label_smoothing: float = option(0.0, "Share of each label spread over all classes.", ANNOUNCED, FRACTION)
     ema_decay: float = option(0.0, "Keep a moving average of the weights, and validate it too.", FIXED, FRACTION)
     layer_decay: float = option(
-        1.0, "Multiplies the learning rate once for each block from the top of the backbone down.", ANNOUNCED, _FACTOR
+        1.0, "Multiplies the learning rate once for each block from the top of the backbone down.", ANNOUNCED, FACTOR
     )
     class_balance: float = option(
         0.0, "Draw rare classes more often: 0 takes the data as it is, and 1 all classes equally.", ANNOUNCED, SHARE
+    )
+    images_per_class: int = option(
+        0, "Each batch has this many photos of each of its classes. Default: 4 for a pair loss.", FIXED, BATCH
     )
 
 

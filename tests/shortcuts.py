@@ -20,7 +20,7 @@ from evenstep.trainer.step.steps import CallOutputs, StepOutputs
 
 _INPUT_SETTINGS = (
     *("batch_size", "seed", "shuffle_block", "class_balance", "augment_repeats"),
-    *("mixup_alpha", "cutmix_alpha", "mix_per_step"),
+    *("mixup_alpha", "cutmix_alpha", "mix_per_step", "images_per_class"),
 )
 _FEWEST_RECORDED_STEPS = 9
 _recordings = {}

@@ -209,7 +209,10 @@ class Loop:
                 return not self.stop_signal
 
             step = max(1, self.step)  # The step 0 marks what indexing found, and resuming would forget the rest.
-            return validator.run(should_continue, lambda feed, bad: self.bad_records.add(feed, [(step, bad)])) or {}
+            scores = validator.run(should_continue, lambda feed, bad: self.bad_records.add(feed, [(step, bad)])) or {}
+        if scores and self.history:
+            self.history.scores_pictures = validator.pictures()
+        return scores
 
     def _validate_starting_weights(self) -> None:
         """They do not compete for `best`, which must hold trained heads, nor count for --patience."""

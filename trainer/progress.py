@@ -39,6 +39,7 @@ class Progress:
         self._settings = settings
         self._end = end
         self._silent = silent
+        self._descriptor_loss = ""  # As of the last report.
         layout = "{desc} {percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}"
         self._bar = progress_bar(
             "Training", end, hidden=silent or not in_terminal(), initial=first_step, bar_format=layout, miniters=1
@@ -62,6 +63,9 @@ class Progress:
 
     def show(self, step: int, scalars: dict[str, float], scores: dict[str, float]) -> None:
         parts = []
+        # DELF's total is mostly that of its local features, which says nothing about the global descriptor.
+        if of_descriptor := [value for tag, value in scalars.items() if tag.startswith("loss/desc/")]:
+            self._descriptor_loss = f" (descriptor {of_descriptor[0]:.4f})"
         if scalars and not in_terminal():
             parts.append(self._status(step, scalars[TOTAL_LOSS], scalars["global_steps_per_sec"]))
         if scores:
@@ -74,7 +78,8 @@ class Progress:
 
     def _status(self, step: int, loss: float, steps_per_second: float) -> str:
         left = tqdm.format_interval((self._end - step) / steps_per_second)
-        return f"loss {loss:.4f}, {steps_per_second * self._settings.batch_size:,.1f} images/s, {left} left"
+        rate = steps_per_second * self._settings.batch_size
+        return f"loss {loss:.4f}{self._descriptor_loss}, {rate:,.1f} images/s, {left} left"
 
 
 def describe_scores(scores: dict[str, float]) -> str:

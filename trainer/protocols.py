@@ -6,10 +6,14 @@ from typing import Protocol
 import numpy as np
 import tensorflow as tf
 
+from ..base.errors import UserError
 from ..classes.targets import Targets
+from ..settings.train import TrainFlags
 
 Batch = dict[str, tf.Tensor]
+Values = dict[str, tf.Tensor]  # By tag, with a row for each example.
 TOTAL_LOSS = "loss/total"
+DESCRIPTORS = "descriptors"
 
 
 class Task(Protocol):
@@ -21,6 +25,15 @@ class Task(Protocol):
     @property
     def losses(self) -> Sequence[tf.Tensor]:
         """Penalties on the weights."""
+
+    def has_batch_loss(self, flags: TrainFlags) -> bool:
+        """If so, its `batch_values(descriptors, labels)` gets the global batch's `DESCRIPTORS` of `training_values`.
+
+        It gives values as that does, and the two losses add up. A masked example has the label -1.
+        """
+
+    def class_tables(self) -> Sequence[tf.Variable]:
+        """The weights with a row for each class. If it has any, `train_on_rows` tells it what stands in for them."""
 
     def training_values(
         self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor
@@ -95,6 +108,9 @@ class Scorer(Protocol):
 
     def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, float] | None: ...
 
+    def pictures(self) -> dict[str, np.ndarray]:
+        """Of its last run, with values from 0 to 1."""
+
 
 def take_bad_records(batch: Batch, strategy: tf.distribute.Strategy) -> tuple[Batch, tf.Tensor]:
     """Splits a distributed batch into what the devices need and this host's `bad_records`."""
@@ -102,3 +118,19 @@ def take_bad_records(batch: Batch, strategy: tf.distribute.Strategy) -> tuple[Ba
         return batch, tf.zeros([0, 1], tf.int32)
     rows = tf.concat(strategy.experimental_local_results(batch["bad_records"]), axis=0)
     return {key: value for key, value in batch.items() if key != "bad_records"}, rows
+
+
+def one_per_example(values: Values, examples: int, method: str) -> Values:
+    """A scalar that is only logged holds for all. A mean loss would be divided by the batch size once more."""
+    values = {
+        tag: tf.fill([examples], value) if tag != TOTAL_LOSS and value.shape.rank == 0 else value
+        for tag, value in values.items()
+    }
+    for tag in (TOTAL_LOSS, *values):
+        shape = values[tag].shape if tag in values else tf.TensorShape([0])
+        if not (shape if tag == TOTAL_LOSS else shape[:1]).is_compatible_with([examples]):
+            raise UserError(
+                f"The task's {method} must give one value for each of the {examples} examples, but gives "
+                f"the shape {shape} as '{tag}'. Leave the mean or sum over the batch to evenstep."
+            )
+    return values

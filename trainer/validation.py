@@ -30,6 +30,11 @@ class Validator:
             averaged = self._score(f"{PREFIX}{AVERAGED}/", should_continue, on_bad_records)
         return averaged and scores | averaged
 
+    def pictures(self) -> dict[str, np.ndarray]:
+        """Of the weights that were scored last, which are the averaged ones if there are any."""
+        prefix = f"{PREFIX}{AVERAGED}/" if self._ema else PREFIX
+        return {prefix + name: each for scorer in self.scorers for name, each in scorer.pictures().items()}
+
     def _score(
         self, prefix: str, should_continue: ShouldContinue, on_bad_records: OnBadRecords
     ) -> dict[str, float] | None:

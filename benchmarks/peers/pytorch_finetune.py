@@ -16,7 +16,7 @@ from .pytorch_loop import random_box
 
 _WEIGHTS, _SIZE, _EPOCHS, _BATCH, _RATE = "timm/resnet18.a1_in1k", 128, 5, 32, 1e-3
 _LEAST_AREA, _CENTRE, _SMOOTHING = 0.3, 0.875, 0.1
-_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+MEAN, STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -60,7 +60,7 @@ class Photos(torch.utils.data.Dataset):
             image = ImageOps.mirror(image) if random.random() < 0.5 else image
         else:
             image = ImageOps.fit(image, square, Image.Resampling.BILINEAR, bleed=(1 - _CENTRE) / 2)
-        return (np.asarray(image, np.float32) / 255 - _MEAN) / _STD, self.classes.index(self._paths[number].parent.name)
+        return (np.asarray(image, np.float32) / 255 - MEAN) / STD, self.classes.index(self._paths[number].parent.name)
 
 
 def loader(folder: Path, is_training: bool) -> torch.utils.data.DataLoader:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from ...base.errors import UserError
 from ...base.files import outputs, storage
 from ...base.signals import deferring_stop
-from ...settings.build import BuildSettings
+from ...settings.build import CLASS, BuildSettings
 from ..photos.learnt import NOTHING, Learnt
 from ..photos.photo import Photo
 from ..photos.splits import TRAIN, VALIDATION
@@ -53,14 +53,19 @@ def build_records(
         replaced = output_folder.shards_to_replace(folder, split_names, settings.overwrite)
         staying = {name: split for name, split in output_folder.shards_in(folder).items() if name not in replaced}
         names, labels, present = number_classes(source, settings, staying, bool(replaced))
-        check_shared_classes(images, present if TRAIN in staying.values() else [])
+        check_shared_classes(images, present if TRAIN in staying.values() else [], settings.split_by == CLASS)
         settings = dataclasses.replace(settings, white_level=_white_level(images, settings, staying))
         images = levelled(images, settings.white_level)
         valid = survey(images, settings.max_side, settings.allow_unreadable, learnt.sides)
         if settings.groups_lookalikes and (settings.split_by or (share and settings.source)):
             grouped = lookalikes([each.source for each in valid])
             valid = [dataclasses.replace(each, source=photo) for each, photo in zip(valid, grouped, strict=True)]
-        splits = split_and_shuffle(valid, settings.split, share, settings.seed, learnt)
+        splits = split_and_shuffle(valid, settings.split, share, settings.seed, learnt, settings.split_by == CLASS)
+        if share and settings.split_by == CLASS and not (present or settings.labels):
+            # Unseen classes come last, so that the head needs no place for them.
+            seen = {each.source.class_name for each in splits[settings.split]}
+            source = dataclasses.replace(source, class_names=sorted(source.class_names, key=lambda x: x not in seen))
+            names, labels, _ = number_classes(source, settings, staying, bool(replaced))
         write_splits(splits, labels, staging, settings)
         check(staging)
         output_folder.record_whose_labels(folder, staging)

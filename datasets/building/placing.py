@@ -38,13 +38,13 @@ def placed_in_splits(source: Source, settings: BuildSettings) -> tuple[list[Phot
     return images, settings.validation_split_size
 
 
-def check_shared_classes(images: Sequence[Photo], built_before: Sequence[str]) -> None:
+def check_shared_classes(images: Sequence[Photo], built_before: Sequence[str], by_class: bool) -> None:
     """A flat folder of validation images looks like one new class. Test sets for retrieval rightly have new ones."""
     classes: dict[str, set[str]] = collections.defaultdict(set)
     for image in images:
         classes[image.split].update(image.classes)
     trained = classes[TRAIN] or set(built_before)
-    for split in (VALIDATION, TEST):
+    for split in () if by_class else (VALIDATION, TEST):
         # Numbers may be the class numbers of the names that training has.
         if not trained or not classes[split] or classes[split] & trained or all(map(str.isdigit, classes[split])):
             continue
@@ -53,7 +53,7 @@ def check_shared_classes(images: Sequence[Photo], built_before: Sequence[str]) -
         if split == VALIDATION:
             raise UserError(
                 f"{problem} If its images lie in one folder with their labels in a table, give that table as --source. "
-                "For retrieval among new classes, use another name, such as --split=query."
+                "For retrieval among new classes, add --split_by=class."
             )
         notice(f"t{problem[1:]} It can score retrieval, but no classifier.")
 

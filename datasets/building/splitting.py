@@ -15,16 +15,25 @@ from ..sources.naming import TOP_FOLDERS
 from .encoding import ValidImage
 
 Group = list[ValidImage]
+_FEWEST_UNSEEN_CLASSES = 5  # Among fewer, a search says little about new ones.
 
 
 def split_and_shuffle(
-    images: Sequence[ValidImage], divided: str, share: float, seed: int, learnt: Learnt = NOTHING
+    images: Sequence[ValidImage],
+    divided: str,
+    share: float,
+    seed: int,
+    learnt: Learnt = NOTHING,
+    by_class: bool = False,
 ) -> dict[str, Group]:
     """The images of each split, after `share` of the split `divided` has been held out for validation."""
     _note_copies([group for group in _grouped(images, lambda image: image.source.identities[0]) if len(group) > 1])
     splits = {group[0].source.split: group for group in _grouped(images, lambda image: image.source.split)}
     if share and divided in splits:
-        splits[divided], splits[VALIDATION] = _hold_out(_shuffled(splits[divided], f"split/{seed}"), share, learnt)
+        shuffled = _shuffled(splits[divided], f"split/{seed}")
+        splits[divided], splits[VALIDATION] = (
+            _hold_out_classes(shuffled, share, learnt, seed) if by_class else _hold_out(shuffled, share, learnt)
+        )
     return {
         name: sorted(part, key=lambda each: each.source.name)
         if part[0].source.class_name is None
@@ -63,6 +72,28 @@ def _hold_out(images: Group, share: float, learnt: Learnt) -> tuple[Group, Group
         what = counted(len(absent), "class", "classes")
         notice(f"{what} cannot be divided without parting a group, and will not be validated:{listing(absent, 5)}")
     return kept, held_out
+
+
+def _hold_out_classes(images: Group, share: float, learnt: Learnt, seed: int) -> tuple[Group, Group]:
+    """That share of the classes, from those that are new to the model and in which a query has something to find."""
+    if several := next((image.source for image in images if len(image.source.classes) != 1), None):
+        raise UserError(f"--split_by=class needs one label an image, unlike {several.name}. Leave the flag out.")
+    classes = {each[0].source.class_name: each for each in _grouped(images, lambda image: image.source.class_name)}
+    fit = [
+        name
+        for name, members in classes.items()
+        if len(_inseparable(members)) > 1 and not any(learnt.has(image.source.identities) for image in members)
+    ]
+    if min(len(fit), len(classes) // 2) < _FEWEST_UNSEEN_CLASSES:
+        raise UserError(
+            f"--split_by=class needs {2 * _FEWEST_UNSEEN_CLASSES} classes, and {_FEWEST_UNSEEN_CLASSES} of them with "
+            "two or more different photos or groups that the model has not learnt. The source has "
+            f"{len(classes):,} and {len(fit):,}. Hold out photos of every class instead, with --split_by=lookalike."
+        )
+    count = min(max(round(share * len(classes)), _FEWEST_UNSEEN_CLASSES), len(classes) - 2)
+    unseen = set(sorted(fit, key=lambda name: _hash(f"classes/{seed}/{name}"))[:count])
+    kept = [image for image in images if image.source.class_name not in unseen]
+    return kept, [image for image in images if image.source.class_name in unseen]
 
 
 def _until_enough(groups: Sequence[collections.Counter], sizes: collections.Counter, wanted: dict) -> set[int]:
@@ -118,7 +149,11 @@ def _grouped(images: Iterable[ValidImage], key: Callable[[ValidImage], Hashable]
 
 def _shuffled(images: Sequence[ValidImage], salt: str) -> Group:
     """Sorts by a hash of the name. Unlike a library's shuffle, that order never changes, so builds are reproducible."""
-    return sorted(images, key=lambda image: hashlib.sha256(os.fsencode(f"{salt}/{image.source.name}")).digest())
+    return sorted(images, key=lambda image: _hash(f"{salt}/{image.source.name}"))
+
+
+def _hash(text: str) -> bytes:
+    return hashlib.sha256(os.fsencode(text)).digest()
 
 
 def _spans_splits(group: Group) -> bool:

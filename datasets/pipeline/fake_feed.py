@@ -49,7 +49,7 @@ class FakeFeed:
 
     def _example(self, slot: tf.Tensor) -> Batch:
         seed = randomness.seeds_at(self._settings.seed, slot)
-        label = tf.cast(slot % self._settings.num_classes, tf.int32)
+        label = tf.cast(slot // (self._settings.images_per_class or 1) % self._settings.num_classes, tf.int32)
         shares = {"shares": self._mixing.draw_shares(seed)} if self._mixing else {}
         return {"images": self._preprocessing.noise(seed), "labels": label, "seeds": seed} | shares
 

@@ -11,6 +11,7 @@ from ..preprocessing.chain import Preprocessing, describe_failure
 from ..preprocessing.mixing import Mixing, training_targets
 from ..records.record_set import RecordSet
 from .balance import ClassBalance
+from .class_order import ClassOrder
 from .order import Order
 from .pieces import Pieces
 from .reader import RecordReader, or_else
@@ -156,7 +157,7 @@ class TrainingFeed(Feed):
         self,
         records: RecordSet,
         preprocessing: Preprocessing,
-        order: Order,
+        order: Order | ClassOrder,
         masks_bad_records: bool = False,
         repeats: int = 1,
         mixing: Mixing | None = None,
@@ -170,9 +171,13 @@ class TrainingFeed(Feed):
 
     @classmethod
     def for_run(cls, records: RecordSet, preprocessing: Preprocessing, settings: TrainSettings) -> "TrainingFeed":
-        repeats = settings.augment_repeats
-        balance = ClassBalance(records.labels, settings.class_balance) if settings.class_balance else None
-        order = Order(len(records), settings.batch_size // repeats, settings.shuffle_block, settings.seed, balance)
+        repeats, seed = settings.augment_repeats, settings.seed
+        order: Order | ClassOrder
+        if per_class := settings.images_per_class:
+            order = ClassOrder(records.labels[:, 0], records.groups, settings.batch_size // repeats, per_class, seed)
+        else:
+            balance = ClassBalance(records.labels, settings.class_balance) if settings.class_balance else None
+            order = Order(len(records), settings.batch_size // repeats, settings.shuffle_block, seed, balance)
         return cls(records, preprocessing, order, settings.max_bad_records > 0, repeats, Mixing.for_run(settings))
 
     def burst(self, host: tf.distribute.InputContext) -> int:

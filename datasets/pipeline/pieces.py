@@ -5,6 +5,7 @@ import dataclasses
 import tensorflow as tf
 
 from ...base.parallel import usable_cores
+from .class_order import ClassOrder
 from .order import Order
 
 BYTES_AT_ONCE = 2**30
@@ -27,7 +28,7 @@ class Pieces:
     streams_each: int = 1
 
     @classmethod
-    def for_training(cls, order: Order, repeats: int) -> "Pieces":
+    def for_training(cls, order: Order | ClassOrder, repeats: int) -> "Pieces":
         """Blocks are read whole only in long pieces. Single records gain nothing so, and a stream takes a few."""
         if order.block > 1:
             return cls(1, order.window * repeats, _stream_count())

@@ -34,6 +34,7 @@ class Indexer:
     copies_remote: bool = False
     shared_folder: str = ""  # Where the chief leaves its indexes, so that a cluster scans its data once.
     shares: bool = False
+    needs_groups: bool = False  # Then an index without them is made again.
 
     def __post_init__(self) -> None:
         self._abandoned = threading.Event()
@@ -68,7 +69,7 @@ class Indexer:
         candidates = []
         for place in (beside, *shared, cached):
             stored = shard_index.load(place)
-            if not stored or not _has_keys(stored.index, asked):
+            if not stored or not _has_keys(stored.index, asked) or (self.needs_groups and stored.index.groups is None):
                 continue
             if stored.stamp == stamp and stamp[1]:
                 if place == cached:

@@ -43,6 +43,7 @@ class RecordSet:
         self.offsets = np.empty(self.part_starts[-1], np.int64)
         self.sizes = np.empty(len(self), np.int32)
         self.labels = np.full((len(self), max(index.labels.shape[1] for _, index, _ in ranked)), NO_LABEL, np.int32)
+        self.groups = np.zeros(len(self), np.uint32)  # As far as the index has them: see `Indexer.needs_groups`.
         self.bad_records: dict[int, str] = {}  # By record number.
         # Whether each row lists all that its image shows, so that an empty one means "none of the classes".
         self.has_label_sets = False
@@ -51,6 +52,8 @@ class RecordSet:
             rows, labels = slice(start, start + len(part.positions)), index.labels[stretch]
             self.offsets[rows], self.sizes[rows] = index.offsets[stretch], index.lengths[stretch] + FRAMING_BYTES
             self.labels[rows, : labels.shape[1]] = np.where(labels == NO_LABEL, NO_LABEL, labels + label_offset)
+            if index.groups is not None and index.groups.any():
+                self.groups[rows] = index.groups[stretch]
             shift = start - part.positions.start
             self.bad_records |= {
                 place + shift: defect for place, defect in index.bad_records.items() if place in part.positions

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from ...base.files.arrays import DAMAGE, read_arrays, write_arrays
 from ..images.headers import UnusableImage, read_header
 from .class_names import INDEX_FOLDER
 from .foreign import refuse_unusable_schema
-from .schema import BadRecord, Keys, features_of, find_keys, image_of, labels_of
+from .schema import BadRecord, Keys, features_of, find_keys, group_in, image_of, labels_of
 from .tfrecord import FRAMING_BYTES, BrokenShard, Frame, frames
 
 NO_LABEL = np.iinfo(np.int32).min
@@ -37,6 +38,7 @@ class ShardIndex:
     damage: str  # Why the shard as a whole cannot be used, if so; the records before the damage are listed.
     digest: str  # Of the lengths and stored checksums, so it holds wherever and however the shard is stored.
     end_checksums: tuple[int, ...]  # Of the first and last record, to recognise a copy cheaply.
+    groups: np.ndarray | None = None  # A hash of each record's group, or 0. Earlier releases stored none.
 
     @property
     def offsets(self) -> np.ndarray:
@@ -60,6 +62,7 @@ class _Scanner:
         self._keys = keys
         self.lengths, self._checksums = array.array("i"), array.array("I")
         self._labels, self._label_counts = array.array("i"), array.array("i")
+        self._groups = array.array("I")
         self._bad_records: dict[int, str] = {}
 
     def read(self, stream: Iterator[Frame]) -> None:
@@ -84,7 +87,9 @@ class _Scanner:
         labels[np.arange(labels.shape[1]) < counts[:, np.newaxis]] = self._labels
         digest = hashlib.sha256(lengths.tobytes() + checksums.tobytes()).hexdigest()
         ends = (*self._checksums[:1], *self._checksums[-1:])
-        return ShardIndex(self._keys, lengths, labels, self._bad_records, damage, digest, ends)
+        return ShardIndex(
+            self._keys, lengths, labels, self._bad_records, damage, digest, ends, np.array(self._groups, "<u4")
+        )
 
     def _choose_keys(self, head: Sequence[Frame]) -> None:
         samples = []
@@ -97,6 +102,7 @@ class _Scanner:
 
     def _add(self, stream: Iterable[Frame]) -> None:
         for frame in stream:
+            self._groups.append(0)
             labels = self._inspect(frame)
             self._labels.extend(labels)
             self._label_counts.append(len(labels))
@@ -109,6 +115,7 @@ class _Scanner:
             if not all(self._keys):  # None of the first records could be read.
                 self._keys = find_keys([features], self._keys)
             read_header(image_of(features, self._keys))
+            self._groups[-1] = zlib.crc32(group_in(features))
             return labels_of(features, self._keys)
         except BadRecord as defect:
             self._bad_records[len(self.lengths)] = str(defect)
@@ -145,7 +152,8 @@ def file_stamp(shard: str) -> Stamp:
 def save(stored: StoredIndex, path: str) -> None:
     facts = dict(vars(stored.index))
     facts["flaws"] = facts.pop("bad_records")  # The stored key in format 1.
-    arrays = {name: facts.pop(name) for name in ("lengths", "labels")}
+    arrays = {name: facts.pop(name) for name in ("lengths", "labels", "groups")}
+    arrays = {name: each for name, each in arrays.items() if each is not None}
     text = json.dumps(facts | {"stamp": stored.stamp, "container": stored.container, "rules": _RULES_VERSION})
     write_arrays(path, FORMAT_VERSION, compresses=True, facts=np.bytes_(text), **arrays)
 
@@ -165,6 +173,7 @@ def load(path: str) -> StoredIndex | None:
             damage=facts["damage"],
             digest=facts["digest"],
             end_checksums=tuple(facts["end_checksums"]),
+            groups=stored.get("groups"),
         )
         return StoredIndex(index, tuple(facts["stamp"]), facts["container"])
     except (*storage.FILE_ERRORS, *DAMAGE):

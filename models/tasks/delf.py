@@ -1,6 +1,8 @@
 """The task `delf`: DELF, or with `delg_global_features` DELG. Attribute names are the DELF trainer's keys."""
 
 import functools
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,14 @@ from ...classes.targets import Targets
 from ...settings.export import BOTH
 from ...settings.model import DelfFlags
 from ...settings.options import Values
+from ...settings.resolution import usual_images_per_class
 from ...settings.train import TrainFlags, TrainSettings
 from ..backbones import garden
 from ..backbones.backbone import LOCAL_FEATURES, POOLED, Backbone, FeatureMaps, deepest
+from ..weight_names import class_head_of, named_weights
 from . import delf_heads
 from .losses import cross_entropy, hits
+from .pair_losses import PAIR_LOSSES, Pairs
 from .task import DESCRIPTORS, Descriptors, Task
 
 
@@ -26,7 +31,7 @@ class DelfOutputs(NamedTuple):
     local_descriptors: tf.Tensor
     attention: tf.Tensor
     reconstruction_error: tf.Tensor  # Per example; zero without the autoencoder.
-    class_scores: tf.Tensor  # DELF's logits, or DELG's cosines.
+    class_scores: tf.Tensor | None  # DELF's logits, or DELG's cosines. A pair loss has none.
     attention_logits: tf.Tensor
 
 
@@ -38,6 +43,14 @@ class Delf(Task):
     @classmethod
     def title(cls, flags: TrainFlags) -> str:
         return "DELG" if flags.delg_global_features else "DELF"
+
+    @classmethod
+    def has_batch_loss(cls, flags: TrainFlags) -> bool:
+        return flags.descriptor_loss in PAIR_LOSSES
+
+    @classmethod
+    def has_classifier(cls, flags: TrainFlags) -> bool:
+        return not cls.has_batch_loss(flags)
 
     @classmethod
     def backbone_defaults(cls, backbone: str) -> dict[str, Any]:
@@ -53,7 +66,10 @@ class Delf(Task):
             raise UsageError(
                 f"--local_feature_map_channels={channels}, but block3 of {name} {width}. Leave the flag out."
             )
-        return {"local_feature_map_channels": backbone.local_channels}
+        derived = {"local_feature_map_channels": backbone.local_channels}
+        if cls.has_batch_loss(flags):
+            derived["images_per_class"] = flags.images_per_class or usual_images_per_class(flags)
+        return derived | ({"delg_global_features": True} if cls.has_batch_loss(flags) or flags.sub_centers > 1 else {})
 
     def __init__(self, backbone: Backbone, settings: TrainSettings) -> None:
         super().__init__(name="delf")
@@ -61,7 +77,11 @@ class Delf(Task):
         self._run_backbone = backbone.run
         self.backbone = backbone.make()
         self.attention = delf_heads.Attention(name="attention")
-        class_layer = functools.partial(delf_heads.ClassLayer, settings.num_classes, dtype="float32")
+        self._is_sampled = settings.class_sample_rate < 1
+        self.train_on_rows({})
+        class_layer = functools.partial(
+            delf_heads.ClassRows if self._is_sampled else layers.Dense, settings.num_classes, dtype="float32"
+        )
         self.attn_classification = class_layer(name="attn_classification")
         if settings.use_autoencoder:
             self.autoencoder = delf_heads.Autoencoder(settings.autoencoder_dimensions, backbone.local_is_signed)
@@ -76,15 +96,20 @@ class Delf(Task):
         self.backbone.embedding_layer = layers.Dense(
             width, kernel_initializer=settings.delg_whitening_init, dtype="float32", name="embedding_layer"
         )
-        draw = functools.partial(initializers.GlorotUniform(), [width, settings.num_classes], tf.float32)
-        self.cosine_weights = tf.Variable(draw, name="cosine_weights")
+        if self.has_batch_loss(settings):
+            return
+        shape = [width, *[settings.sub_centers] * (settings.sub_centers > 1), settings.num_classes]
+        if self._is_sampled:
+            self.transposed_cosine_weights = _glorot(shape[::-1])
+        else:
+            self.cosine_weights = _glorot(shape)
         self.scale_factor = tf.Variable(settings.delg_scale_factor_init, trainable=False, name="scale_factor")
 
     def call(self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None) -> DelfOutputs:
         maps = self._run_backbone(self.backbone, images, training, seed)
         if LOCAL_FEATURES not in maps:
             raise UsageError(f"The backbone returns no '{LOCAL_FEATURES}' map, which DELF needs. Add --task=classify.")
-        global_descriptors, class_scores = self._global_head(maps)
+        global_descriptors, class_scores = self._global_head(maps, training)
         if self._settings.block3_strides:
             # DELF feeds the thinned map to block4 at stride 1. That equals the full map at stride 2.
             maps = maps | {LOCAL_FEATURES: maps[LOCAL_FEATURES][:, ::2, ::2]}
@@ -93,16 +118,17 @@ class Delf(Task):
         attention = self.attention(local, training=training)
         descriptors, rebuilt = self.autoencoder(local) if self._settings.use_autoencoder else (local, local)
         error = tf.reduce_mean(tf.square(rebuilt - local), axis=[1, 2, 3])
-        attention_logits = self.attn_classification(delf_heads.attention_pool(rebuilt, attention))
+        attention_logits = self._classified(
+            self.attn_classification, delf_heads.attention_pool(rebuilt, attention), training
+        )
         return DelfOutputs(maps, global_descriptors, descriptors, attention, error, class_scores, attention_logits)
 
-    def class_matrices(self) -> list[tuple[tf.Variable, bool]]:
-        """The weights that only `recorded_product` multiplies by, and whether their columns are normalised."""
-        if type(self) is not Delf:  # A plugin's subclass may use them in further ways.
-            return []
-        is_delg = self._settings.delg_global_features
-        of_descriptors = self.cosine_weights if is_delg else self.desc_classification.kernel
-        return [(of_descriptors, is_delg), (self.attn_classification.kernel, False)]
+    def class_tables(self) -> list[tf.Variable]:
+        return [each for name, each in named_weights(self).items() if self._is_sampled and class_head_of(name)]
+
+    def train_on_rows(self, drawn: Mapping[int, tf.Variable]) -> None:
+        """By the id of each class table. They go past Keras's tracking, which would put them into checkpoints."""
+        object.__setattr__(self, "_drawn", drawn)
 
     def describe_images(self, images: tf.Tensor) -> Descriptors:
         outputs = self(images)
@@ -119,25 +145,42 @@ class Delf(Task):
     def imitation_values(
         self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor, taught: tf.Tensor
     ) -> dict[str, tf.Tensor]:
-        """Only the teacher shapes the global descriptor. Labels still train the heads that sit on the backbone."""
+        """The teacher shapes the descriptor in ArcFace's place, or beside a pair loss. Labels still train the heads."""
         outputs = self(images, training=True, seed=seed)
-        scores = delf_heads.cosines(tf.stop_gradient(outputs.global_descriptors), self.cosine_weights)
+        scores = self._cosines(tf.stop_gradient(outputs.global_descriptors), training=True)
         values = self._training_values(outputs._replace(class_scores=scores), targets, reported)
         distance = tf.reduce_sum(tf.square(tf.nn.l2_normalize(outputs.global_descriptors, axis=-1) - taught), axis=-1)
         return values | {"loss/distillation": distance, "loss/total": values["loss/total"] + distance}
 
+    def batch_values(self, descriptors: tf.Tensor, labels: tf.Tensor) -> dict[str, tf.Tensor]:
+        pairs, name = Pairs.of(descriptors, labels), self._settings.descriptor_loss
+        loss = PAIR_LOSSES[name](pairs)
+        return {"loss/total": loss, f"loss/desc/{name}": loss, "train_accuracy/desc": pairs.nearest_is_positive()}
+
     def _training_values(self, outputs: DelfOutputs, targets: Targets, reported: tf.Tensor) -> dict[str, tf.Tensor]:
+        if outputs.class_scores is None:
+            values = {"descriptors": outputs.global_descriptors}
+        else:
+            values = self._class_values(outputs, targets)
+        return {
+            **values,
+            **self._local_losses(
+                outputs, targets, self._settings.label_smoothing, values.get("loss/desc/crossentropy", 0.0)
+            ),
+            "train_accuracy/attn": hits(outputs.attention_logits, targets.strongest()),
+            "attention": outputs.attention,
+            **_sparsity(outputs.maps, reported),
+        }
+
+    def _class_values(self, outputs: DelfOutputs, targets: Targets) -> dict[str, tf.Tensor]:
         smoothing, strongest = self._settings.label_smoothing, targets.strongest()
         # A mixed image has a loss for each of its classes, with the margin on that class alone.
         parts = [Targets.of(classes) for classes in tf.unstack(targets.classes, axis=1)]
         logits = [self._logits(outputs, part) for part in parts]
         losses = tf.stack([cross_entropy(*each, smoothing) for each in zip(logits, parts, strict=True)], axis=1)
         return {
-            **self._loss_terms(outputs, tf.reduce_sum(losses * targets.weights, axis=1), targets, smoothing),
+            "loss/desc/crossentropy": tf.reduce_sum(losses * targets.weights, axis=1),
             "train_accuracy/desc": hits(logits[0] if len(parts) == 1 else self._logits(outputs, strongest), strongest),
-            "train_accuracy/attn": hits(outputs.attention_logits, strongest),
-            "attention": outputs.attention,
-            **_sparsity(outputs.maps, reported),
         }
 
     def validation_values(self, images: tf.Tensor, targets: Targets) -> dict[str, tf.Tensor]:
@@ -145,7 +188,7 @@ class Delf(Task):
         logits = self._logits(outputs)
         top1 = hits(logits, targets)
         return {
-            "loss": self._loss_terms(outputs, cross_entropy(logits, targets), targets, smoothing=0.0)["loss/total"],
+            "loss": self._local_losses(outputs, targets, 0.0, cross_entropy(logits, targets))["loss/total"],
             "top1": top1,
             "top5": hits(logits, targets, 5),
             "predicted": tf.argmax(logits, 1, tf.int32),
@@ -158,20 +201,33 @@ class Delf(Task):
         scores = maps["attention"]
         scalars = {"attention/max": scores.max(), "attention/min": scores.min(), "attention/mean": scores.mean()}
         scalars |= {f"attention/percent_{percent}": np.percentile(scores, percent) for percent in (25, 50, 75)}
-        if self._settings.delg_global_features:
+        if hasattr(self, "scale_factor"):
             scalars["desc/scale_factor"] = self.scale_factor.numpy()
         return scalars, {"batch_attention": scores / (scores.max() + 1e-3)}
 
-    def _global_head(self, maps: FeatureMaps) -> tuple[tf.Tensor, tf.Tensor]:
+    def _global_head(self, maps: FeatureMaps, training: bool) -> tuple[tf.Tensor, tf.Tensor | None]:
         features = deepest(maps)
         if self._settings.delg_global_features:
             pooled = (
                 features[:, 0, 0] if POOLED in maps else delf_heads.gem_pool(features, self._settings.delg_gem_power)
             )
             descriptors = self.backbone.embedding_layer(pooled)
-            return descriptors, delf_heads.cosines(descriptors, self.cosine_weights)
+            return descriptors, self._cosines(descriptors, training)
         descriptors = tf.reduce_mean(features, axis=[1, 2])
-        return descriptors, self.desc_classification(descriptors)
+        return descriptors, self._classified(self.desc_classification, descriptors, training)
+
+    def _cosines(self, descriptors: tf.Tensor, training: bool) -> tf.Tensor | None:
+        if self.has_batch_loss(self._settings):
+            return None
+        if self._is_sampled:
+            return delf_heads.cosines_with_rows(descriptors, self._rows_of(training)(self.transposed_cosine_weights))
+        return delf_heads.cosines(descriptors, self.cosine_weights)
+
+    def _classified(self, layer: layers.Layer, features: tf.Tensor, training: bool) -> tf.Tensor:
+        return layer(features, rows_of=self._rows_of(training)) if self._is_sampled else layer(features)
+
+    def _rows_of(self, training: bool) -> Callable[[tf.Variable], tf.Variable]:
+        return lambda table: vars(self)["_drawn"].get(id(table), table) if training else table
 
     def _logits(self, outputs: DelfOutputs, with_margin_on: Targets | None = None) -> tf.Tensor:
         scores, margin = outputs.class_scores, self._settings.delg_arcface_margin
@@ -181,17 +237,24 @@ class Delf(Task):
             scores = delf_heads.with_arcface_margin(scores, with_margin_on.classes[:, 0], margin)
         return self.scale_factor * scores
 
-    def _loss_terms(
-        self, outputs: DelfOutputs, descriptor: tf.Tensor, targets: Targets, smoothing: float
+    def _local_losses(
+        self, outputs: DelfOutputs, targets: Targets, smoothing: float, descriptor: tf.Tensor
     ) -> dict[str, tf.Tensor]:
+        """And the total, with the loss of the global `descriptor`."""
         settings = self._settings
         attention = cross_entropy(outputs.attention_logits, targets, smoothing)
         total = descriptor + settings.attention_loss_weight * attention
-        losses = {"loss/desc/crossentropy": descriptor, "loss/attn/crossentropy": attention}
+        losses = {"loss/attn/crossentropy": attention}
         if settings.use_autoencoder:
             losses["loss/recon/mse"] = outputs.reconstruction_error
             total += settings.reconstruction_loss_weight * outputs.reconstruction_error
         return losses | {"loss/total": total}
+
+
+def _glorot(shape: list[int]) -> tf.Variable:
+    """The first and last side alone set the spread, so that a learning rate means the same with sub-centres."""
+    limit = math.sqrt(6 / (shape[0] + shape[-1]))
+    return tf.Variable(lambda: initializers.RandomUniform(-limit, limit)(shape, tf.float32), name="cosine_weights")
 
 
 def _sparsity(maps: FeatureMaps, reported: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -8,7 +8,6 @@ import tf_keras
 from tf_keras import layers
 
 from ..cpu_kernels.fused import pays_to_fuse
-from .recorded_products import is_recorded, recorded_product
 
 _ATTENTION_L2 = 1e-4
 
@@ -43,11 +42,19 @@ class Autoencoder(layers.Layer):
         return tf.cast(descriptors, tf.float32), tf.cast(self.conv2(descriptors), tf.float32)
 
 
-class ClassLayer(layers.Dense):
-    """A linear classifier whose kernel can be one of a task's `class_matrices`."""
+class ClassRows(layers.Layer):
+    """A linear classifier with a row for each class, so that a step can draw some and leave the others untouched."""
 
-    def call(self, rows: tf.Tensor) -> tf.Tensor:
-        return recorded_product(rows, self.kernel) + self.bias if is_recorded(self.kernel) else super().call(rows)
+    def __init__(self, classes: int, name: str, dtype: str) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self._classes = classes
+
+    def build(self, input_shape: tf.TensorShape) -> None:
+        self.transposed_kernel = self.add_weight("kernel", [self._classes, input_shape[-1]])
+        self.bias = self.add_weight("bias", [self._classes], initializer="zeros")
+
+    def call(self, features: tf.Tensor, rows_of: Callable[[tf.Variable], tf.Variable]) -> tf.Tensor:
+        return tf.matmul(features, rows_of(self.transposed_kernel), transpose_b=True) + rows_of(self.bias)
 
 
 def attention_pool(features: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
@@ -62,12 +69,18 @@ def gem_pool(features: tf.Tensor, power: float) -> tf.Tensor:
     return peak[:, 0, 0] * tf.reduce_mean((floored / peak) ** power, axis=[1, 2]) ** (1 / power)
 
 
-def cosines(embeddings: tf.Tensor, class_weights: tf.Tensor) -> tf.Tensor:
-    rows, matrix = tf.nn.l2_normalize(embeddings, axis=-1), tf.convert_to_tensor(class_weights)
-    if not is_recorded(class_weights):
-        return _over_column_norms(rows, matrix)
-    norms = _column_norms(matrix)
-    return recorded_product(rows, class_weights, norms) * _inverse(norms)
+def cosines(embeddings: tf.Tensor, centers: tf.Tensor) -> tf.Tensor:
+    """`centers` is [width, classes], or [width, sub-centres, classes], of which the nearest counts."""
+    matrix = tf.convert_to_tensor(centers)
+    products = _over_column_norms(tf.nn.l2_normalize(embeddings, axis=-1), tf.reshape(matrix, [matrix.shape[0], -1]))
+    return products if matrix.shape.rank == 2 else tf.reduce_max(tf.reshape(products, [-1, *matrix.shape[1:]]), axis=1)
+
+
+def cosines_with_rows(embeddings: tf.Tensor, centers: tf.Tensor) -> tf.Tensor:
+    """The same for the transpose of those centres."""
+    matrix = tf.reshape(centers, [-1, centers.shape[-1]])
+    products = tf.matmul(tf.nn.l2_normalize(embeddings, axis=-1), matrix, transpose_b=True) * _inverse_norms(matrix, 1)
+    return tf.reduce_max(tf.reshape(products, [-1, centers.shape[0], matrix.shape[0] // centers.shape[0]]), axis=2)
 
 
 @tf.custom_gradient
@@ -76,7 +89,7 @@ def _over_column_norms(rows: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, C
 
     Dividing afterwards spares a copy of it, and the automatic gradient would make four more.
     """
-    scales = _inverse(_column_norms(matrix))
+    scales = _inverse_norms(matrix, 0)
     products = tf.matmul(rows, matrix) * scales
     across_columns = _compiled_across_columns if pays_to_fuse(matrix) else _across_columns
 
@@ -88,15 +101,11 @@ def _over_column_norms(rows: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, C
     return products, gradients
 
 
-def _inverse(norms: tf.Tensor) -> tf.Tensor:
-    return 1 / tf.maximum(norms, 1e-6)
-
-
-def _column_norms(matrix: tf.Tensor) -> tf.Tensor:
+def _inverse_norms(matrix: tf.Tensor, axis: int) -> tf.Tensor:
     """The op that needs no squared copy has no XLA kernel. XLA avoids the copy by itself."""
     if pays_to_fuse(matrix):
-        return tf.math.reduce_euclidean_norm(matrix, axis=0)
-    return tf.sqrt(tf.reduce_sum(tf.square(matrix), axis=0))
+        return 1 / tf.maximum(tf.math.reduce_euclidean_norm(matrix, axis), 1e-6)
+    return 1 / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(matrix), axis)), 1e-6)
 
 
 def _across_columns(rows: tf.Tensor, upstream: tf.Tensor, matrix: tf.Tensor, lengthening: tf.Tensor) -> tf.Tensor:

@@ -45,6 +45,18 @@ class Task(layers.Layer):
         """Refuses flags that do not suit the backbone, and gives the settings that follow from it."""
         return {}
 
+    @classmethod
+    def has_batch_loss(cls, flags: TrainFlags) -> bool:
+        return hasattr(cls, "batch_values")
+
+    @classmethod
+    def has_classifier(cls, flags: TrainFlags) -> bool:
+        """Without one, it is scored only by search."""
+        return hasattr(cls, "validation_values") or hasattr(cls, "probabilities")
+
+    def class_tables(self) -> list[tf.Variable]:
+        return []
+
     def describe_images(self, images: tf.Tensor) -> Descriptors:
         """By default from the backbone alone: its pooled last map, and local features with their norms as attention."""
         maps = self.backbone(images, training=False)

@@ -12,13 +12,11 @@ from ...base.console import counted
 from ...base.errors import UserError, listing
 from ...classes.matching import UNKNOWN, is_unnamed, match_classes
 from ..backbones.positions import resized_positions
-from ..weight_names import is_in_backbone, named_weights
+from ..weight_names import COSINE_HEAD, class_head_of, is_in_backbone, named_weights, usual_name
 from .pretrained import Pretrained
 
 _POSITIONS = "backbone/positions"
 _FROM_SETTINGS = "scale_factor"  # Set by --delg_scale_factor_init. A source's value is only that flag's default.
-_COSINE_HEAD = "cosine_weights"
-_CLASS_HEADS = ("head", "desc_classification", "attn_classification", _COSINE_HEAD)
 _SHOWN_CLASSES = 5
 
 
@@ -43,12 +41,33 @@ class Loaded:
         return "; ".join(parts)
 
 
+@dataclasses.dataclass(frozen=True)
+class _AsStored:
+    """A weight in the usual form, of which a sampled head keeps the transpose."""
+
+    variable: tf.Variable
+    is_transposed: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.variable.shape)[:: -1 if self.is_transposed else 1]
+
+    def numpy(self) -> np.ndarray:
+        return self.variable.numpy().T if self.is_transposed else self.variable.numpy()
+
+    def assign(self, value: np.ndarray) -> None:
+        self.variable.assign(value.T if self.is_transposed else value)
+
+
 def _first_of(names: Sequence[str]) -> str:
     return ", ".join([*names[:_SHOWN_CLASSES], *["..."] * (len(names) > _SHOWN_CLASSES)])
 
 
 def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequence[str]) -> Loaded:
-    weights, tensors, resized = named_weights(task), dict(source.tensors), ""
+    weights = {
+        usual_name(name): _AsStored(each, usual_name(name) != name) for name, each in named_weights(task).items()
+    }
+    tensors, resized = dict(source.tensors), ""
     for each in (weights, tensors):
         each.pop(_FROM_SETTINGS, None)
     if _POSITIONS in weights and _POSITIONS in tensors and weights[_POSITIONS].shape != tensors[_POSITIONS].shape:
@@ -59,8 +78,8 @@ def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequen
     known = source.class_names or [*map(str, range(source.num_classes))]
     numbers = _class_numbers(class_names, known)
     for name, tensor in tensors.items() if numbers and numbers != [*range(len(known))] else ():
-        if _head_of(name) in _CLASS_HEADS and tensor.shape[-1] == len(known):
-            tensors[name] = _with_classes(tensor, numbers, weights.get(name) if name == _COSINE_HEAD else None)
+        if class_head_of(name) and tensor.shape[-1] == len(known):
+            tensors[name] = _with_classes(tensor, numbers, weights.get(name) if name == COSINE_HEAD else None)
     mismatches = {
         name: why for name in {**weights, **tensors} if (why := _mismatch(weights.get(name), tensors.get(name)))
     }
@@ -68,13 +87,13 @@ def load_weights(task: Any, source: Pretrained, origin: str, class_names: Sequen
         raise UserError(f"{origin} does not fit the backbone. Check it and --backbone_options:{listing(problems, 8)}")
     left_out = set(map(_head_of, mismatches))
     if set(numbers) == {UNKNOWN}:
-        left_out.update(_CLASS_HEADS)
+        left_out.update(filter(None, map(class_head_of, {**weights, **tensors})))
     loaded = [name for name in weights if _head_of(name) not in left_out]
     for name in loaded:
         weights[name].assign(tensors[name])
     new_heads = [head for head in _heads(weights) if head in left_out]
     unused = [head for head in _heads(tensors) if head in left_out and head not in new_heads]
-    has_class_head = any(_head_of(name) in _CLASS_HEADS for name in loaded)
+    has_class_head = any(map(class_head_of, loaded))
     added = [class_names[place] for place, number in enumerate(numbers) if number == UNKNOWN and has_class_head]
     lost = [known[number] for number in sorted({*range(len(known))} - {*numbers})] if numbers and has_class_head else []
     return Loaded(len(loaded), sum(tensors[name].size for name in loaded), new_heads, unused, resized, added, lost)
@@ -90,7 +109,7 @@ def _class_numbers(wanted: Sequence[str], known: Sequence[str]) -> list[int]:
     return [UNKNOWN] * len(wanted) if is_coincidence else numbers
 
 
-def _with_classes(tensor: np.ndarray, numbers: list[int], initial: tf.Variable | None) -> np.ndarray:
+def _with_classes(tensor: np.ndarray, numbers: list[int], initial: _AsStored | None) -> np.ndarray:
     """The columns of these classes. An unknown one gets its `initial` column, or else the mean of all.
 
     Logits have no fixed zero, so a column of zeros could outscore every known class. The mean outscores no image's
@@ -98,16 +117,16 @@ def _with_classes(tensor: np.ndarray, numbers: list[int], initial: tf.Variable |
     """
     picked, is_new = tensor[..., numbers], np.equal(numbers, UNKNOWN)
     if is_new.any():
-        fits = initial is not None and tuple(initial.shape) == picked.shape
-        picked[..., is_new] = np.asarray(initial)[..., is_new] if fits else tensor.mean(axis=-1, keepdims=True)
+        fits = initial is not None and initial.shape == picked.shape
+        picked[..., is_new] = initial.numpy()[..., is_new] if initial and fits else tensor.mean(axis=-1, keepdims=True)
     return picked
 
 
-def _mismatch(weight: tf.Variable | None, tensor: np.ndarray | None) -> str:
+def _mismatch(weight: _AsStored | None, tensor: np.ndarray | None) -> str:
     if weight is None or tensor is None:
         return "is missing there" if tensor is None else "has no place in the model"
-    if tuple(weight.shape) != tensor.shape:
-        return f"has the shape {tensor.shape}, not {tuple(weight.shape)}"
+    if weight.shape != tensor.shape:
+        return f"has the shape {tensor.shape}, not {weight.shape}"
     return "" if np.isfinite(tensor).all() else "is not finite"
 
 

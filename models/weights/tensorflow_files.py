@@ -8,6 +8,7 @@ from ...base.files import checkpoint_files
 from ...base.files.outputs import MARK
 from ...settings.data import DELF_VALUE_RANGE
 from ...settings.train import TrainSettings
+from ..weight_names import untransposed
 from .pretrained import Pretrained, Tensors, UnknownWeights, resnet_settings
 
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -30,7 +31,7 @@ def read_checkpoint(prefix: str, averaged: bool = False) -> Tensors:
         ) from None
     if averaged and not averages:
         raise UnknownWeights("they have no averaged weights, since the run had no --ema_decay")
-    return tensors | averages
+    return untransposed(tensors | averages)
 
 
 def read_delf(prefix: str) -> Pretrained:

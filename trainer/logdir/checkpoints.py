@@ -68,13 +68,7 @@ class Checkpoints:
         self._folder = os.path.join(logdir, FOLDER)
         self._staged = _Staged()
         self._manager: tf.train.CheckpointManager | None = None
-        self._whole = tf.train.Checkpoint(
-            **{MARK: tf.Module()},
-            model=state.task,
-            optimizer=state.optimizer,
-            loss_scale=state.loss_scale,
-            **state.ema.for_checkpoint(),
-        )
+        self._whole = tf.train.Checkpoint(**{MARK: tf.Module()}, **state.for_checkpoint())
         self._weights = tf.train.Checkpoint(root=state.task, **{MARK: tf.Module()})
 
     def restore(self, step: int) -> None:

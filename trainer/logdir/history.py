@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ...base.files import storage
 from ...settings.train import TrainSettings
 from ..summaries import Report
@@ -69,6 +71,7 @@ class History:
     def __init__(self, logdir: str) -> None:
         self._logdir = logdir
         self.events = EventLog(logdir)
+        self.scores_pictures: dict[str, np.ndarray] = {}  # They go with the next scores that are logged.
         self._metrics = MetricsFile(logdir)
 
     def start_after(self, step: int) -> None:
@@ -90,7 +93,7 @@ class History:
         with self._writing():
             self.events.add(step, report.scalars, report.pictures)
             if scores:
-                self.events.add(step, scores, {})
+                self.events.add(step, scores, self.scores_pictures)
             row: Row = {"step": step, "replicas": replicas} | dict(sorted(report.scalars.items())) | scores
             self._metrics.append(row | ({DIGEST: digest} if digest else {}))
 
@@ -103,7 +106,7 @@ class History:
     def add_scores(self, step: int, replicas: int, scores: dict[str, float], digest: str = "") -> None:
         """Those of step 0, or of the newest step if its validation was interrupted."""
         with self._writing():
-            self.events.add(step, scores, {})
+            self.events.add(step, scores, self.scores_pictures)
             row = self._metrics.row_at(step) or {"step": step, "replicas": replicas}
             self._metrics.replace_last(row | scores | ({DIGEST: digest} if digest else {}))
 

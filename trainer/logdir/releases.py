@@ -33,5 +33,8 @@ MEANT_BY_FORMAT: dict[int, dict[str, Any]] = {
         **{"allow_unreadable": False, "multi_label": False, "max_side": 0, "patience": 0},
         **{"layer_decay": 1.0, "cpu_threads": 4, "recipe_release": "0.1.0"},
     },
-    2: {"label_pattern": "", "records_white_level": 0.0, "teacher_revision": "", "held_out_digest": ""},
+    2: {
+        **{"label_pattern": "", "records_white_level": 0.0, "teacher_revision": "", "held_out_digest": ""},
+        **{"descriptor_loss": "arcface", "sub_centers": 1, "class_sample_rate": 1.0, "images_per_class": 0},
+    },
 }

@@ -1,20 +1,18 @@
 """One replica's part of a step: forward and backward over its micro-batches, then the sum over all replicas."""
 
 import contextlib
-import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ...base.errors import UserError
 from ...models.cpu_kernels.tuning import tuning_for_cpu
-from ...models.tasks.recorded_products import recording_products
 from ...settings.train import TrainSettings
 from ..distribute.buckets import sum_over_replicas
 from ..distribute.cluster import Cluster
-from ..protocols import TOTAL_LOSS, Batch, DevicePreprocessor
+from ..protocols import TOTAL_LOSS, Batch, DevicePreprocessor, Values, one_per_example
+from .batch_loss import BatchLoss, descriptors_in
 from .deterministic_gradients import deterministic_gradients
-from .low_rank import FACTORS, among_zeros, factors_of, large_class_matrices
 from .state import TrainState
 from .sums import FloatSummation, IntegerSummation, Summation, Sums, Totals
 from .task_summaries import TaskSummaries
@@ -23,8 +21,8 @@ PICTURES = 3
 
 
 class Result(NamedTuple):
-    totals: Totals  # For the accumulator's `read`.
-    values: dict[str, tf.Tensor]  # The task's, with a row per example.
+    totals: Totals  # For the summation's `read`.
+    values: Values  # The task's, with a row per example.
     pictures: tf.Tensor  # The first images, as the model saw them.
 
 
@@ -42,59 +40,49 @@ class Accumulator:
         settings: TrainSettings,
         summaries: TaskSummaries | None = None,
     ) -> None:
-        self._summaries = summaries
-        compiles, is_exact = (
-            cluster.compiles(settings),
-            sums_integers(cluster, settings),
-        )
+        self._state, self._feed, self._settings, self._summaries = state, feed, settings, summaries
+        compiles, is_exact = cluster.compiles(settings), sums_integers(cluster, settings)
         self._is_plain_cpu = cluster.device_type == "CPU" and not compiles
-        self._state, self._feed, self._settings = state, feed, settings
-        self.class_matrices = large_class_matrices(state, settings) if self._tunes_for_cpu else []
-        self._factor_tags = [f"factors/{number}" for number in range(FACTORS * len(self.class_matrices))]
-        factored = {matrix.name for matrix in self.class_matrices}
-        self._weights = {name: weight for name, weight in state.weights.items() if name not in factored}
-        summed = dataclasses.replace(state, weights=self._weights)
-        self.summation: Summation = FloatSummation(summed, cluster.replicas)
+        self._count = settings.batch_size // (cluster.replicas * settings.micro_batch_size)
+        self.summation: Summation = FloatSummation(state, cluster.replicas)
         if is_exact:
             micro_batches = settings.batch_size // settings.micro_batch_size
-            self.summation = IntegerSummation(summed, micro_batches, fuses=not compiles and not settings.debug)
+            self.summation = IntegerSummation(state, micro_batches, fuses=not compiles and not settings.debug)
+
+        self._batch_loss = BatchLoss(state.task, settings, compiles) if state.task.has_batch_loss(settings) else None
+        # For the same bits, a replica with one micro-batch must take the same two passes as one with several.
+        self._takes_two_passes = self._batch_loss is not None and (self._count > 1 or is_exact)
+        # Replicas that meet between forward and backward cannot do so within a function.
+        meets_others = self._batch_loss is not None and not self._takes_two_passes and cluster.replicas > 1
+        # A function within a function lengthens the start. It pays if it is traced once for many uses.
+        self._is_inlined = cluster.replicas == 1 or meets_others
 
         # XLA rounds each program in its own way. For the same bits, all replica counts must call the same program.
-        self._unrolls = settings.debug or (compiles and is_exact)
-        self._add: Any = self._add_micro_batch
-        if not settings.debug:
-            self._add = tf.function(self._add, autograph=False, jit_compile=(compiles and is_exact) or None)
-        self._cut: Any = self._cut_into_micro_batches
-        self._join: Any = _joined
-        if compiles and is_exact:  # So that a further micro-batch costs one further launch and no op.
-            self._cut, self._join = (tf.function(f, autograph=False, jit_compile=True) for f in (self._cut, _joined))
-        self._own_part = self._accumulate
-        if compiles and not is_exact:
-            self._own_part = tf.function(self._accumulate, autograph=False, jit_compile=True)
+        compiles_parts, compiles_whole = compiles and is_exact, compiles and not is_exact
+        self._unrolls = settings.debug or compiles_parts
+        self._add = _traced(self._add_micro_batch, not settings.debug, compiles_parts)
+        self._describe = _traced(self._describe_micro_batch, not settings.debug, compiles_parts)
+        # So that a further micro-batch costs one further launch and no op.
+        self._cut, self._join = (_traced(f, compiles_parts) for f in (self._cut_into_micro_batches, _joined))
+        self._own_part = _traced(self._accumulate, compiles_whole and not meets_others)
+        self._forward = _traced(self._task_values, compiles_whole and meets_others)
+        self._first_pass = _traced(self._describe_all, compiles_whole)
 
     def __call__(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
         """The totals of the whole global batch, and the task's values for this replica's examples."""
+        if self._batch_loss and self._takes_two_passes:
+            batch = self._batch_loss.for_examples(self._first_pass(batch), batch)
         batch = self._summaries.marked(batch, reported) if self._summaries else batch
         result = self._own_part(batch, loss_scale, reported)
-        factors = [among_zeros(result.values.pop(tag)) for tag in self._factor_tags]
-        return result._replace(totals=sum_over_replicas([*factors, *result.totals]))
-
-    def read(self, totals: Totals, loss_scale: tf.Tensor) -> tuple[Sums, list[list[tf.Tensor]]]:
-        """The sums, whose gradients leave out the `class_matrices`, and the factors of each of those."""
-        count = len(self._factor_tags)
-        factors = [totals[start : start + FACTORS] for start in range(0, count, FACTORS)]
-        return self.summation.read(totals[count:], loss_scale), factors
+        return result._replace(totals=sum_over_replicas(result.totals))
 
     def _accumulate(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
-        count = batch["labels"].shape[0] // self._settings.micro_batch_size
         if self._unrolls:
             result = self._unrolled(batch, loss_scale, reported)
-        elif count > 1:
-            result = self._looped(batch, count, loss_scale, reported)
+        elif self._count > 1:
+            result = self._looped(batch, loss_scale, reported)
         else:
-            # A function within a function lengthens the start. It pays if it is traced once for many uses.
-            is_alone = tf.distribute.get_replica_context().num_replicas_in_sync == 1
-            result = (self._add_micro_batch if is_alone else self._add)(None, batch, loss_scale, reported)
+            result = (self._add_micro_batch if self._is_inlined else self._add)(None, batch, loss_scale, reported)
         return result._replace(totals=self.summation.for_all_reduce(result.totals))
 
     def _unrolled(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
@@ -107,13 +95,14 @@ class Accumulator:
 
     def _cut_into_micro_batches(self, batch: Batch) -> tuple[list[Batch], Totals]:
         """Also gives the totals to start from."""
-        size = self._settings.micro_batch_size
-        starts = range(0, batch["labels"].shape[0], size)
-        parts = [{key: value[start : start + size] for key, value in batch.items()} for start in starts]
-        return parts, self.summation.zeros()
+        pieces = {key: tf.split(value, self._count) for key, value in batch.items()}
+        return [{key: pieces[key][n] for key in batch} for n in range(self._count)], self.summation.zeros()
 
-    def _looped(self, batch: Batch, count: int, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
-        stacked = {key: tf.reshape(value, [count, -1, *value.shape[1:]]) for key, value in batch.items()}
+    def _stacked(self, batch: Batch) -> Batch:
+        return {key: tf.reshape(value, [self._count, -1, *value.shape[1:]]) for key, value in batch.items()}
+
+    def _looped(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
+        stacked, count = self._stacked(batch), self._count
 
         def arguments(number: tf.Tensor | int) -> tuple[Batch, tf.Tensor, tf.Tensor]:
             return {key: value[number] for key, value in stacked.items()}, loss_scale, reported
@@ -136,48 +125,69 @@ class Accumulator:
         values = {tag: tf.reshape(rows[tag].stack(), [-1, *values[tag].shape[1:]]) for tag in rows}
         return Result(totals, values, pictures)
 
+    def _describe_all(self, batch: Batch) -> tf.Tensor:
+        """The first of two passes, which keeps nothing but the descriptors."""
+        if self._unrolls or self._count == 1:
+            return tf.concat([self._describe(part) for part in self._cut(batch)[0]], 0)
+        rows = tf.map_fn(self._describe, self._stacked(batch), fn_output_signature=tf.float32, parallel_iterations=1)
+        return tf.reshape(rows, [batch["labels"].shape[0], rows.shape[-1]])
+
+    def _describe_micro_batch(self, batch: Batch) -> tf.Tensor:
+        """The seeds and BatchNorm's examples are those of the second pass, and so the descriptors are too."""
+        before = [variable.read_value() for variable in self._state.statistics]
+        values, _ = self._task_values(batch, tf.constant(False))
+        _undo_changes(self._state.statistics, before)
+        return descriptors_in(values)
+
+    def _task_values(self, batch: Batch, reported: tf.Tensor) -> tuple[Values, tf.Tensor]:
+        """Also gives the images."""
+        images, targets = self._feed.preprocess_on_device(batch)
+        # On an accelerator, a branch would cost a round trip to the host, and more than the work that it saves.
+        reported = reported if self._is_plain_cpu else tf.constant(True)
+        with tuning_for_cpu(self._is_plain_cpu and not self._settings.debug):
+            values = self._state.objective.training_values(images, targets, batch["seeds"][0], reported)
+        return one_per_example(values, images.shape[0], "training_values"), images
+
     def _add_micro_batch(
         self, totals: Totals | None, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor
     ) -> Result:
         """Leaves every variable as it was, so that all micro-batches of a step see the same model."""
         before = [variable.read_value() for variable in self._state.statistics]
-        images, targets = self._feed.preprocess_on_device(batch)
-        # On an accelerator, a branch would cost a round trip to the host, and more than the work that it saves.
-        reported = reported if self._is_plain_cpu else tf.constant(True)
         # Watching only what trains spares a frozen backbone its backward pass.
-        with tf.GradientTape(watch_accessed_variables=False) as tape, tuning_for_cpu(self._tunes_for_cpu):
-            tape.watch(weights := list(self._weights.values()))
-            summarising = self._summaries.recording(batch) if self._summaries else contextlib.nullcontext()
-            with recording_products([matrix.variable for matrix in self.class_matrices], tape) as products, summarising:
-                values = self._state.objective.training_values(images, targets, batch["seeds"][0], reported)
-            values = _one_per_example(values, images.shape[0])
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(weights := list(self._state.weights.values()))
+            with self._summaries.recording(batch) if self._summaries else contextlib.nullcontext():
+                values, images = self._forward(batch, reported)
+            values, of_batch = self._with_batch_loss(values, batch)
             losses = tf.where(batch["mask"], values[TOTAL_LOSS], 0.0) if "mask" in batch else values[TOTAL_LOSS]
             loss = tf.reduce_sum(losses) / self._settings.batch_size
-            scaled = loss * loss_scale
-        recorded = [products[id(matrix.variable)] for matrix in self.class_matrices]
-        gradients, upstreams = self._gradients(tape, scaled, (weights, [each.product for each in recorded]))
-        sums = Sums(loss, gradients, _undo_changes(self._state.statistics, before))
-        # They have a row for each example or micro-batch, and so are joined as the task's values are.
-        factors = [factors_of(each, upstream) for each, upstream in zip(recorded, upstreams, strict=True)]
-        values |= dict(zip(self._factor_tags, tf.nest.flatten(factors), strict=True))
+            scaled = (loss if of_batch is None else loss + of_batch) * loss_scale
+        sums = Sums(loss, self._gradients(tape, scaled, weights), _undo_changes(self._state.statistics, before))
         values |= {
             "image_range/min": tf.reduce_min(images, [1, 2, 3]),
             "image_range/max": tf.reduce_max(images, [1, 2, 3]),
         }
         return Result(self.summation.add(totals, sums, loss_scale), values, images[:PICTURES])
 
-    @property
-    def _tunes_for_cpu(self) -> bool:
-        return self._is_plain_cpu and not self._settings.debug
+    def _with_batch_loss(self, values: Values, batch: Batch) -> tuple[Values, tf.Tensor | None]:
+        if not self._batch_loss:
+            return values, None
+        if not self._takes_two_passes:
+            batch = self._batch_loss.for_examples(descriptors_in(values), batch)
+        return self._batch_loss.add(values, batch)
 
-    def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor, sources: Any) -> Any:
+    def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor, weights: list[tf.Variable]) -> list[tf.Tensor]:
         needs_care = self._settings.deterministic and not self._is_plain_cpu
         with deterministic_gradients() if needs_care else contextlib.nullcontext():
-            gradients = tape.gradient(loss, sources, unconnected_gradients="zero")
-        return tf.nest.map_structure(tf.convert_to_tensor, gradients)
+            gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
+        return [tf.convert_to_tensor(each) for each in gradients]
 
 
-def _joined(rows: list[dict[str, tf.Tensor]]) -> dict[str, tf.Tensor]:
+def _traced(function: Callable[..., Any], traces: bool, compiles: bool = True) -> Any:
+    return tf.function(function, autograph=False, jit_compile=compiles or None) if traces else function
+
+
+def _joined(rows: list[Values]) -> Values:
     return {tag: tf.concat([each[tag] for each in rows], 0) for tag in rows[0]}
 
 
@@ -188,22 +198,6 @@ def _undo_changes(variables: list[tf.Variable], before: list[tf.Tensor]) -> list
         changes.append(variable.read_value() - value)
         variable.assign(value)
     return changes
-
-
-def _one_per_example(values: dict[str, tf.Tensor], examples: int) -> dict[str, tf.Tensor]:
-    """A scalar that is only logged holds for all. A mean loss would be divided by the batch size once more."""
-    values = {
-        tag: tf.fill([examples], value) if tag != TOTAL_LOSS and value.shape.rank == 0 else value
-        for tag, value in values.items()
-    }
-    for tag in (TOTAL_LOSS, *values):
-        shape = values[tag].shape if tag in values else tf.TensorShape([0])
-        if not (shape if tag == TOTAL_LOSS else shape[:1]).is_compatible_with([examples]):
-            raise UserError(
-                f"The task's training_values must give one value for each of the {examples} examples, but gives "
-                f"the shape {shape} as '{tag}'. Leave the mean or sum over the batch to evenstep."
-            )
-    return values
 
 
 def zeros_shaped_like(outputs: Any) -> Any:

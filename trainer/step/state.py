@@ -15,6 +15,7 @@ from ...models.weight_names import is_in_backbone, named_parts, named_weights
 from ...settings.train import TrainSettings
 from ..distribute.devices import plain_mirror
 from ..protocols import Objective, Task
+from .class_sampling import ClassSample
 from .ema import Ema
 from .groups import ParameterGroup
 from .optimizers import Optimizer, make_optimizer, parameter_groups
@@ -33,12 +34,18 @@ class TrainState:
     groups: dict[str, ParameterGroup]
     statistics: list[tf.Variable]
     objective: Objective
+    class_sample: ClassSample | None = None  # Among the `weights`, its drawn rows stand in for its tables.
 
     def count_parameters(self) -> tuple[int, int]:
         """Those that train, and those that are frozen."""
-        in_all = sum(each.shape.num_elements() for each in named_weights(self.task).values() if each.trainable)
-        training = sum(each.shape.num_elements() for each in self.weights.values())
-        return training, in_all - training
+        sizes = {name: each.shape.num_elements() for name, each in named_weights(self.task).items() if each.trainable}
+        training = sum(sizes[name] for name in self.weights)
+        return training, sum(sizes.values()) - training
+
+    def for_checkpoint(self) -> dict[str, Any]:
+        slots = self.class_sample.slot_tables() if self.class_sample else {}
+        parts = {"model": self.task, "optimizer": self.optimizer, "loss_scale": self.loss_scale}
+        return parts | self.ema.for_checkpoint() | ({"class_slots": slots} if slots else {})
 
     def updated_variables(self) -> list[tf.Variable]:
         """What an update changes, but for the step's number and the loss scale. The order is the same in any run."""
@@ -46,15 +53,23 @@ class TrainState:
         slots = [optimizer.get_slot(weight, name) for name in optimizer.get_slot_names() for weight in weights]
         return [*weights, *self.statistics, *slots, *self.ema.averages()]
 
+    def _lasting_variables(self) -> list[tf.Variable]:
+        """The same, with whole tables in place of the rows that a step has drawn."""
+        if not (sample := self.class_sample):
+            return self.updated_variables()
+        working = set(map(id, sample.working_variables()))
+        dense = [each for each in self.updated_variables() if id(each) not in working]
+        return [*dense, *sample.tables.values(), *sample.slot_tables().values()]
+
     def first_non_finite(self) -> str | None:
         """The name of a variable that holds NaN or infinity."""
-        variables = self.updated_variables()
+        variables = self._lasting_variables()
         verdicts = tf.stack([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables]).numpy()  # One wait.
         return None if verdicts.all() else variables[verdicts.argmin()].name.removesuffix(":0")
 
     def digest(self) -> str:
         """The same for two states only if all their bits are."""
-        updated, digest = self.updated_variables(), hashlib.sha256()
+        updated, digest = self._lasting_variables(), hashlib.sha256()
         seen = set(map(id, updated))
         frozen = [variable for variable in named_weights(self.task).values() if id(variable) not in seen]
         for variable in (*updated, *frozen, *self.loss_scale.variables, self.optimizer.iterations):
@@ -76,11 +91,18 @@ def create_state(
             objective = objective_of(task)
             loss_scale = LossScale()
             weights, statistics = freeze(task, settings.freeze)
-            ema = Ema(weights | statistics, settings.ema_decay)
+            sampled = set(map(id, task.class_tables()))
+            tables = {name: each for name, each in named_weights(task).items() if id(each) in sampled}
+            # An average of the tables would have to touch all their rows at every step.
+            ema = Ema({n: each for n, each in (weights | statistics).items() if n not in tables}, settings.ema_decay)
+        if sample := ClassSample(task, tables, settings) if tables else None:
+            weights = {name: sample.drawn.get(name, each) for name, each in weights.items()}
         decayed = matching(weights, settings.weight_decay_mask, "weight_decay_mask") if settings.weight_decay else ()
         groups = parameter_groups(weights, decayed, depths_of(task), settings)
         optimizer = make_optimizer(settings, [(weights[name], group) for name, group in groups.items()])
-    return TrainState(task, optimizer, loss_scale, ema, weights, groups, list(statistics.values()), objective)
+        if sample:
+            sample.follow(optimizer, weights)
+    return TrainState(task, optimizer, loss_scale, ema, weights, groups, list(statistics.values()), objective, sample)
 
 
 def _initialised_on_cpu(create: Callable[..., tf.Variable], initial_value: Any, **options: Any) -> tf.Variable:

@@ -45,7 +45,8 @@ class Steps:
         is_compiled = cluster.compiles(settings) or cluster.device_type == "TPU"
         summaries = TaskSummaries(writer, state.optimizer.iterations, is_compiled) if writer else None
         self._accumulate = Accumulator(cluster, state, feed, settings, summaries)
-        self._update = Update(state, settings, self._accumulate.class_matrices)
+        self._update = Update(state, settings)
+        self._sample = state.class_sample
         self._finish = self._update_from
         if cluster.compiles(settings):
             self._finish = tf.function(self._update_from, autograph=False, jit_compile=True)
@@ -95,14 +96,22 @@ class Steps:
 
     def _replica_step(self, batch: Batch, reported: tf.Tensor) -> tuple[Any, ...]:
         loss_scale = self._update.loss_scale()
+        classes = None
+        if self._sample:
+            batch, classes = self._sample.draw(batch)
+            self._sample.take(classes)
         totals, values, pictures = self._accumulate(batch, loss_scale, reported)
-        scalars, is_finite = self._finish(totals, loss_scale)
+        scalars, is_finite = self._finish(totals, loss_scale, classes)
         mask = {"mask": tf.cast(batch["mask"], tf.float32)} if "mask" in batch else {}
         return scalars, values | mask, pictures, is_finite
 
-    def _update_from(self, totals: Totals, loss_scale: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-        sums, factors = self._accumulate.read(totals, loss_scale)
-        return self._update(sums, loss_scale, factors)
+    def _update_from(
+        self, totals: Totals, loss_scale: tf.Tensor, classes: tf.Tensor | None
+    ) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+        scalars, is_finite = self._update(self._accumulate.summation.read(totals, loss_scale), loss_scale)
+        if self._sample:
+            self._sample.put_back(classes)
+        return scalars, is_finite
 
 
 def _timed_next(batches: tf.distribute.DistributedIterator) -> tuple[Batch, tf.Tensor]:
