@@ -50,7 +50,7 @@ class ClassRows(layers.Layer):
         self._classes = classes
 
     def build(self, input_shape: tf.TensorShape) -> None:
-        self.transposed_kernel = self.add_weight("kernel", [self._classes, input_shape[-1]])
+        self.transposed_kernel = self.add_weight("transposed_kernel", [self._classes, input_shape[-1]])
         self.bias = self.add_weight("bias", [self._classes], initializer="zeros")
 
     def call(self, features: tf.Tensor, rows_of: Callable[[tf.Variable], tf.Variable]) -> tf.Tensor:
