@@ -117,3 +117,12 @@ def with_spread(values: Sequence[float], style: str) -> str:
     """The median and, in brackets, the quartiles."""
     low, middle, high = statistics.quantiles(values, n=4, method="inclusive") if len(values) > 1 else [*values] * 3
     return f"{middle:{style}} ({low:{style}} to {high:{style}})"
+
+
+def print_steps(timings: Mapping[str, Timing], steps_per_turn: int) -> None:
+    """Medians with their quartiles, for a race of two."""
+    for name, timing in timings.items():
+        seconds = with_spread([each / steps_per_turn for each in timing.seconds], ".2f")
+        print(f"{name}: {seconds} s a step, at most {timing.peak_bytes / 1e9:.2f} GB")
+    first, second = timings.values()
+    print(f"Ratio: {with_spread(ratios(second.seconds, first.seconds), '.2f')}")

@@ -79,7 +79,7 @@ def plan_run(
     # What follows from the model and the devices.
     task = task_class(flags.task)
     flags = dataclasses.replace(flags, **task.derived_settings(flags, find_backbone(flags)))
-    resolution.check_pairs(flags, task.has_batch_loss(flags))
+    resolution.check_pairs(flags, request.typed, task.has_batch_loss(flags))
     derived: dict[str, Any] = {}
     derived["micro_batch_size"] = resolution.micro_batch_size(flags, request.typed, cluster.replicas)
     if flags.precision == "auto":

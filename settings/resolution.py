@@ -136,7 +136,11 @@ def usual_images_per_class(flags: TrainFlags) -> int:
     return next((k for k in (4, 3, 5, 2) if examples % k == 0 and examples >= 2 * k), 2)
 
 
-def check_pairs(flags: TrainFlags, has_batch_loss: bool) -> None:
+def check_pairs(flags: TrainFlags, typed: Values, has_batch_loss: bool) -> None:
+    if flags.delg_global_features and typed.get("delg_global_features") is False:
+        raise UsageError(
+            "Pair losses and sub-centres are DELG's. For plain DELF, add --descriptor_loss=arcface --sub_centers=1."
+        )
     examples, each = examples_per_step(flags), flags.images_per_class
     if each and (examples % each or examples < 2 * each):
         size = max(2, -(-examples // each)) * each * flags.augment_repeats

@@ -32,9 +32,14 @@ def assert_stored(name, **found):
 @pytest.mark.parametrize("masked", [0, 3])
 def test_a_pair_loss_is_the_librarys_and_ignores_masked_examples(name, masked):
     count = len(LABELS)
-    descriptors, labels = tf.concat([DESCRIPTORS, DESCRIPTORS[:masked]], 0), tf.pad(LABELS, [[0, masked]], "CONSTANT", -1)
+    descriptors, labels = (
+        tf.concat([DESCRIPTORS, DESCRIPTORS[:masked]], 0),
+        tf.pad(LABELS, [[0, masked]], "CONSTANT", -1),
+    )
     share = count + masked if name == "supcon" else count  # SupCon is a mean over the anchors that count.
-    loss, gradient = with_gradients(lambda x: tf.reduce_sum(PAIR_LOSSES[name](Pairs.of(x, labels))) / share, descriptors)
+    loss, gradient = with_gradients(
+        lambda x: tf.reduce_sum(PAIR_LOSSES[name](Pairs.of(x, labels))) / share, descriptors
+    )
     assert_stored(name, loss=loss, of_descriptors=gradient[:count])
     assert not gradient[count:].numpy().any()
 

@@ -55,7 +55,8 @@ class ClassSample:
 
     def take(self, classes: tf.Tensor) -> None:
         for table, own in (*zip(self.tables.values(), self.drawn.values(), strict=True), *self._slots.values()):
-            own.assign(table.sparse_read(classes))
+            # `tf.gather` would read a mirrored table whole.
+            own.assign(tf.raw_ops.ResourceGather(resource=table.handle, indices=classes, dtype=tf.float32))
         for momentum in self._momenta.values():
             momentum.assign(tf.zeros(momentum.shape))
 

@@ -84,6 +84,7 @@ def test_a_run_draws_from_the_groups_of_its_records_and_a_host_takes_its_share(p
         ({"images_per_class": 2, "class_balance": 1}, "--class_balance"),
         ({"task": "delf", "descriptor_loss": "supcon", "mixup_alpha": 1}, "--mixup_alpha"),
         ({"task": "delf", "descriptor_loss": "supcon", "images_per_class": 1}, "no pair"),
+        ({"task": "delf", "descriptor_loss": "supcon", "delg_global_features": False}, "plain DELF"),
     ],
 )
 def test_what_gives_no_such_batches_is_refused(mlp, tmp_path, flags, words):

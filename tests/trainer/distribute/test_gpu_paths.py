@@ -58,8 +58,8 @@ def traced_steps(replicas, **options):
         yield Steps(cluster, state, feed, plan.settings)._traced_step.get_concrete_function(
             batch, tf.TensorSpec([], tf.bool)
         )
-        collector = plan.validator(cluster, state, NOTHING, Limits(8, 0)).scorers[0].collectors[""]
-        yield collector._next.get_concrete_function(iter(collector._batches))
+        for collector in plan.validator(cluster, state, NOTHING, Limits(8, 0)).scorers[0].collectors.values():
+            yield collector._next.get_concrete_function(iter(collector._batches))
 
 
 def nodes_of(function):
@@ -124,6 +124,16 @@ def test_so_has_every_op_of_the_other_backbones_and_of_stochastic_depth(delg, ba
         "freeze": "stage1|encoder0",
     }
     assert_runs_on_a_gpu(delg | options, *case)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "head", [{"descriptor_loss": "multi_similarity"}, {"descriptor_loss": "supcon"}, {"sub_centers": 2}]
+)
+@pytest.mark.parametrize("case", [("float32", "", ""), ("mixed_float16", "xla", "exact")], ids="-".join)
+def test_so_has_every_op_of_pair_losses_and_sampled_heads(delg, head, case):
+    options = {"backbone": "mlp", "image_size": 4, "num_classes": 40, "class_sample_rate": 0.5}
+    assert_runs_on_a_gpu(delg | options | head, *case)
 
 
 def assert_runs_on_a_gpu(options, precision, xla, exact):

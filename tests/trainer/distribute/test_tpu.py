@@ -14,6 +14,7 @@ from evenstep.trainer.step.steps import Steps
 from tests.harness import arguments, dry_run, metrics, quick_run, user_error
 from tests.shortcuts import shared_preprocessing, unoptimised_graphs
 
+PAIRS = {"descriptor_loss": "supcon", "num_classes": 40, "class_sample_rate": 0.5}
 ADAM_WITH_WARMUP = {"optimizer": "adamw", "warmup_steps": 2}
 
 
@@ -76,6 +77,7 @@ def operations(function):
         pytest.param(
             {"precision": "mixed_bfloat16", "mixup_alpha": 1, "cutmix_alpha": 1}, id="delg", marks=pytest.mark.slow
         ),
+        pytest.param(PAIRS | {"backbone": "mlp", "image_size": 4}, id="pairs", marks=pytest.mark.slow),
         pytest.param({"delg_global_features": False, "micro_batch_size": None}, id="delf", marks=pytest.mark.slow),
         pytest.param(
             {"task": "classify", "backbone": "convnet", "image_size": 8, "dropout_rate": 0.1} | ADAM_WITH_WARMUP,
@@ -95,10 +97,10 @@ def test_all_that_a_replica_does_compiles_with_xla_on_static_numbers(delg, tmp_p
     plan = plan_run(flags.parse("train", arguments(logdir=tmp_path, weight_decay=0.1, **delg | options)), cluster)
     state = create_state(cluster.strategy, lambda: build_task(plan.settings, 3), plan.settings)
     steps = Steps(cluster, state, plan.training_feed(), plan.settings)
-    collector = plan.validator(cluster, state, NOTHING, Limits(99, 0)).scorers[0].collectors[""]
+    collectors = plan.validator(cluster, state, NOTHING, Limits(99, 0)).scorers[0].collectors
     work = [
         (lambda batch: steps._replica_step(batch, tf.constant(True)), plan.training_feed().batches(0, host)),
-        (collector.values_of, collector.feed.batches(host)),
+        *((each.values_of, each.feed.batches(host)) for each in collectors.values()),
     ]
     for replica_work, batches in work:
         assert all(spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in batches.element_spec.values())

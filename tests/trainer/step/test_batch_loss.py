@@ -58,7 +58,9 @@ def assert_near(found, expected):
 @unoptimised_graphs()
 def test_the_gradient_is_that_of_the_whole_batch(replicas, micro_batch, options):
     settings = settings_for(**SMALL, micro_batch_size=micro_batch, attention_loss_weight=0, **options)
-    strategy = tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(replicas)], tf.distribute.ReductionToOneDevice())
+    strategy = tf.distribute.MirroredStrategy(
+        [f"CPU:{n}" for n in range(replicas)], tf.distribute.ReductionToOneDevice()
+    )
     state = create_state(strategy, lambda: build_task(settings, 3), settings)
     accumulator = Accumulator(Cluster(strategy, "CPU"), state, PlainFeed(), settings)
     shares = strategy.experimental_distribute_values_from_function(

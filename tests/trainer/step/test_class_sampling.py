@@ -33,7 +33,7 @@ def test_a_draw_has_the_batchs_classes_and_a_fair_share_of_the_others():
         assert len(set(classes.numpy())) == 10 and classes.numpy()[batch["labels"]].tolist() == [31, 7]
         counts[classes] += 1
     others = np.delete(counts, [7, 31])
-    assert 55 < others.min() and others.max() < 115  # 84 are expected.
+    assert others.min() > 55 and others.max() < 115  # 84 are expected.
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
