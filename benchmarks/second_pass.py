@@ -1,4 +1,4 @@
-"""What a pair loss pays for micro-batches, with DELG on ResNet-18 at 96 pixels: in time, and with --memory in memory."""
+"""What a pair loss pays for micro-batches, with DELG on ResNet-18 at 96 pixels: in time, or in --memory."""
 
 import argparse
 import dataclasses

@@ -98,22 +98,21 @@ class Accumulator:
         pieces = {key: tf.split(value, self._count) for key, value in batch.items()}
         return [{key: pieces[key][n] for key in batch} for n in range(self._count)], self.summation.zeros()
 
-    def _stacked(self, batch: Batch) -> Batch:
-        return {key: tf.reshape(value, [self._count, -1, *value.shape[1:]]) for key, value in batch.items()}
+    def _picker(self, batch: Batch) -> Callable[[tf.Tensor | int], Batch]:
+        """Gives the micro-batch with a number."""
+        stacked = {key: tf.reshape(value, [self._count, -1, *value.shape[1:]]) for key, value in batch.items()}
+        return lambda number: {key: value[number] for key, value in stacked.items()}
 
     def _looped(self, batch: Batch, loss_scale: tf.Tensor, reported: tf.Tensor) -> Result:
-        stacked, count = self._stacked(batch), self._count
-
-        def arguments(number: tf.Tensor | int) -> tuple[Batch, tf.Tensor, tf.Tensor]:
-            return {key: value[number] for key, value in stacked.items()}, loss_scale, reported
+        pick, count = self._picker(batch), self._count
 
         def add_next(number: tf.Tensor, totals: Totals, rows: dict[str, Any], first: tf.Tensor) -> tuple[Any, ...]:
-            totals, values, pictures = self._add(totals, *arguments(number))
+            totals, values, pictures = self._add(totals, pick(number), loss_scale, reported)
             rows = {tag: rows[tag].write(number, values[tag]) for tag in rows}
             return number + 1, totals, rows, tf.where(number == 0, pictures, first)
 
         zeros = self.summation.zeros()
-        _, values, pictures = self._add.get_concrete_function(zeros, *arguments(0)).structured_outputs
+        _, values, pictures = self._add.get_concrete_function(zeros, pick(0), loss_scale, reported).structured_outputs
         rows = {tag: tf.TensorArray(value.dtype, count, element_shape=value.shape) for tag, value in values.items()}
         # One iteration at a time: they share the moving statistics, and memory must follow the micro-batch.
         _, totals, rows, pictures = tf.while_loop(
@@ -129,8 +128,15 @@ class Accumulator:
         """The first of two passes, which keeps nothing but the descriptors."""
         if self._unrolls or self._count == 1:
             return tf.concat([self._describe(part) for part in self._cut(batch)[0]], 0)
-        rows = tf.map_fn(self._describe, self._stacked(batch), fn_output_signature=tf.float32, parallel_iterations=1)
-        return tf.reshape(rows, [batch["labels"].shape[0], rows.shape[-1]])
+        pick = self._picker(batch)
+        shape = self._describe.get_concrete_function(pick(0)).structured_outputs.shape
+        _, rows = tf.while_loop(
+            lambda number, _: number < self._count,
+            lambda number, rows: (number + 1, rows.write(number, self._describe(pick(number)))),
+            (0, tf.TensorArray(tf.float32, self._count, element_shape=shape)),
+            parallel_iterations=1,
+        )
+        return tf.reshape(rows.stack(), [self._count * shape[0], shape[1]])
 
     def _describe_micro_batch(self, batch: Batch) -> tf.Tensor:
         """The seeds and BatchNorm's examples are those of the second pass, and so the descriptors are too."""
