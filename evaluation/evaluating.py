@@ -36,6 +36,7 @@ from . import predictions, record_sets
 from .outputs import Describing, Tolerance, classified, describer_of
 from .report import Report
 from .source_sets import ScoredSource
+from .validation import searching_if_unseen
 
 _NO_KNOWN_PHOTOS = "--unknown needs the model's scores for known photos to compare with. Name those with --source."
 
@@ -91,7 +92,7 @@ def _of_source(model: TrainedModel, settings: EvalSettings) -> _Sets:
 
 def what_to_score(model: TrainedModel, classes: Sequence[str], settings: EvalSettings) -> tuple[bool, bool]:
     """Whether a source with these classes is classified, and whether it is searched in."""
-    numbers = match_classes(classes, model.class_names) if model.class_names else [UNKNOWN] * len(classes)
+    numbers = match_classes(classes, model.class_names) if model.has_classifier else [UNKNOWN] * len(classes)
     if numbers is None:  # They are matched by number, if at all.
         is_matched = is_unnamed(classes) or len(classes) == len(model.class_names)
         numbers = [0 if is_matched else UNKNOWN] * len(classes)
@@ -99,16 +100,20 @@ def what_to_score(model: TrainedModel, classes: Sequence[str], settings: EvalSet
     # A few unknown names are rather misspelt, and scoring the classifier says which.
     is_for_search = bool(settings.expand) or has_own_descriptors(model.task) or unknown > len(classes) / 2
     searches = is_for_search if settings.retrieval is None else settings.retrieval
-    if searches and unknown and model.class_names:
+    if searches and unknown and model.has_classifier:
         notice(f"the model lacks {unknown:,} of the source's {len(classes):,} classes, so only retrieval is scored.")
     return not (searches and unknown), searches
 
 
 def _of_records(model: TrainedModel, settings: EvalSettings) -> _Sets:
     flags = _data_flags(model, settings)
-    if validation_refs(flags):
+    searches = _searches_in_training(model, settings)
+    if validation_refs(flags) and not (searches and model.class_names):
         _require_classifier(model)
     data = open_scored_data(flags, Indexer(), [*model.class_names, *model.other_classes])
+    train = lineage.training_records(model.logdir) if searches and "" in data.validations else None
+    if searches:
+        data = searching_if_unseen(data, train.labels if train else np.arange(len(model.class_names)))
     data.require_whole_shards()
     data.require_valid(flags.max_bad_records)
     unlearnt, by_lookalikes = record_sets.unlearnt_records(data, model.learnt), flags.split_by != RANDOM
@@ -120,8 +125,8 @@ def _of_records(model: TrainedModel, settings: EvalSettings) -> _Sets:
     if data.retrieval:
         queries, gallery = record_sets.named_search(data, unlearnt, len(data.retrieval["query"]), by_lookalikes)
         queries = record_sets.with_groups(queries, by_lookalikes)
-    elif _searches_in_training(model, settings) and "" in labelled and labelled[""][1].ndim == 1:
-        if (train := lineage.training_records(model.logdir)) is None:
+    elif searches and "" in labelled and labelled[""][1].ndim == 1:
+        if train is None:
             notice("the run's training data is gone, so there is nothing to search in. Add --source to score search.")
         else:
             held_out = labelled[""][0]
@@ -129,8 +134,12 @@ def _of_records(model: TrainedModel, settings: EvalSettings) -> _Sets:
             gallery = photos_in(train, train.labelled().tolist())
     if settings.expand and not queries:
         raise UsageError("--expand is for retrieval. Add --source, or --query_file_pattern and --index_file_pattern.")
+    if not queries:
+        _require_classifier(model)
     tolerance = Tolerance(flags.max_bad_records - len(data.bad_record_keys))
-    return _Sets(labelled, queries, gallery, record_sets.learnt_counts(data, unlearnt), tolerance)
+    return _Sets(
+        labelled if model.has_classifier else {}, queries, gallery, record_sets.learnt_counts(data, unlearnt), tolerance
+    )
 
 
 def _searches_in_training(model: TrainedModel, settings: EvalSettings) -> bool:
@@ -138,7 +147,7 @@ def _searches_in_training(model: TrainedModel, settings: EvalSettings) -> bool:
 
 
 def _require_classifier(model: TrainedModel) -> None:
-    if not model.class_names:
+    if not model.has_classifier:
         raise UserError(f"{model.origin} has no classifier. Score its search, with --source and no --noretrieval.")
 
 

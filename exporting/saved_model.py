@@ -28,7 +28,7 @@ def write(path: str, model: TrainedModel, kind: str, settings: ExportSettings, o
     if kind == CLASSIFIER:
         write_class_names(os.path.join(os.path.dirname(mark), LABELS_FILE), model.class_names)
     loaded = tf.saved_model.load(path)
-    checks = [verification.check_saved_model(loaded, model, kind)]
+    checks = [verification.check_saved_model(loaded, made, model, kind)]
 
     def describe(photos: list[bytes]) -> Any:
         return loaded.signatures[DESCRIBE](image_bytes=tf.constant(photos))["descriptors"]

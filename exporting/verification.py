@@ -13,7 +13,7 @@ from ..datasets.photos.photo import Photo
 from ..inference.crop_view import CropView
 from ..inference.describer import Describer
 from ..inference.model import TrainedModel
-from ..settings.export import BOTH, CLASSIFIER, GLOBAL
+from ..settings.export import CLASSIFIER, GLOBAL
 from .signatures import BYTES, DEFAULT, answers
 
 _TOLERANCE = 1e-3  # Relative to the largest value.
@@ -51,18 +51,27 @@ def sample_photos(size: int) -> list[bytes]:
     ]
 
 
-def check_saved_model(loaded: Any, model: TrainedModel, kind: str) -> str:
-    """Of a classifier or a global descriptor, from a file. Of local features, the strongest one's attention."""
-    image = _sample(model)
-    if kind in (CLASSIFIER, GLOBAL):
-        view, encoded = CropView(model), tf.io.encode_png(image)
-        [(name, expected)] = answers(model, kind, view.normalised(view.pixels(encoded.numpy())[np.newaxis])).items()
-        return _compared(loaded.signatures[BYTES](image_bytes=encoded[tf.newaxis])[name], expected)
-    inputs = {"input_image": image, "input_scales": [1.0], "input_max_feature_num": 1, "input_abs_thres": 0.0}
-    inputs |= {"input_global_scales_ind": [0]} if kind == BOTH else {}
-    found = loaded.signatures[DEFAULT](**{name: tf.constant(value) for name, value in inputs.items()})
-    attention = model.task.describe_images(model.normalise(image[np.newaxis])).attention
-    return _compared(found["scores"], tf.reduce_max(attention))
+def check_saved_model(loaded: Any, made: dict[str, Any], model: TrainedModel, kind: str) -> str:
+    """Each signature against what was saved, and one output against the model."""
+    image, has_local = _sample(model), kind not in (CLASSIFIER, GLOBAL)
+    encoded = tf.io.encode_png(image)
+    known = {
+        **{"images": image[np.newaxis], "input_image": image, "input_scales": [1.0], "input_global_scales_ind": [0]},
+        **{"input_max_feature_num": 1, "input_abs_thres": 0.0},
+        "image_bytes": encoded if has_local else encoded[tf.newaxis],
+    }
+    results = {}
+    for name in (DEFAULT, BYTES):
+        inputs = {key: tf.constant(known[key]) for key in made[name].structured_input_signature[1]}
+        results[name], before = loaded.signatures[name](**inputs), made[name](**inputs)
+        for key in (key for key in before if before[key].dtype.is_floating):
+            _compared(results[name][key], before[key])
+    if has_local:
+        attention = model.task.describe_images(model.normalise(image[np.newaxis])).attention
+        return _compared(results[DEFAULT]["scores"], tf.reduce_max(attention))
+    view = CropView(model)
+    [(name, expected)] = answers(model, kind, view.normalised(view.pixels(encoded.numpy())[np.newaxis])).items()
+    return _compared(results[BYTES][name], expected)
 
 
 def _sample(model: TrainedModel) -> np.ndarray:

@@ -79,10 +79,13 @@ class TrainedModel:
         return levelled(photos, self.white_level_for(photos))
 
     @property
+    def has_classifier(self) -> bool:
+        return bool(self.class_names) and self.task.has_classifier(self.settings)
+
+    @property
     def classifies(self) -> bool:
-        return (
-            bool(self.class_names) and hasattr(self.task, "probabilities") and self.task.has_classifier(self.settings)
-        )
+        """Whether it gives probabilities too, and not only scores."""
+        return self.has_classifier and hasattr(self.task, "probabilities")
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
         """From a batch of uint8 RGB images of any size to the values that the model was trained on."""

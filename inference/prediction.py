@@ -20,7 +20,8 @@ class Predictor:
     def __init__(self, model: TrainedModel, batch_size: int = BATCH) -> None:
         if not model.classifies:
             raise UserError(
-                f"{model.origin} has no classifier. Train one on your photos with --recipe=finetune and --init_from."
+                f"{model.origin} has no classifier. Train one on your photos with --recipe=finetune and --init_from, "
+                "or `index` them with --source, so that `search` labels each query."
             )
         self._model, self.encoder = model, CropView(model).encoder(model.task.probabilities, batch_size)
 
