@@ -1,13 +1,12 @@
 """The task `delf`: DELF, or with `delg_global_features` DELG. Attribute names are the DELF trainer's keys."""
 
 import functools
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tf_keras import initializers, layers
+from tf_keras import layers
 
 from ...base.errors import UsageError
 from ...classes.targets import Targets
@@ -100,9 +99,9 @@ class Delf(Task):
             return
         shape = [width, *[settings.sub_centers] * (settings.sub_centers > 1), settings.num_classes]
         if self._is_sampled:
-            self.transposed_cosine_weights = _glorot(shape[::-1])
+            self.transposed_cosine_weights = tf.Variable(lambda: delf_heads.glorot(shape[::-1]), name="cosine_weights")
         else:
-            self.cosine_weights = _glorot(shape)
+            self.cosine_weights = tf.Variable(lambda: delf_heads.glorot(shape), name="cosine_weights")
         self.scale_factor = tf.Variable(settings.delg_scale_factor_init, trainable=False, name="scale_factor")
 
     def call(self, images: tf.Tensor, training: bool = False, seed: tf.Tensor | None = None) -> DelfOutputs:
@@ -249,12 +248,6 @@ class Delf(Task):
             losses["loss/recon/mse"] = outputs.reconstruction_error
             total += settings.reconstruction_loss_weight * outputs.reconstruction_error
         return losses | {"loss/total": total}
-
-
-def _glorot(shape: list[int]) -> tf.Variable:
-    """The first and last side alone set the spread, so that a learning rate means the same with sub-centres."""
-    limit = math.sqrt(6 / (shape[0] + shape[-1]))
-    return tf.Variable(lambda: initializers.RandomUniform(-limit, limit)(shape, tf.float32), name="cosine_weights")
 
 
 def _sparsity(maps: FeatureMaps, reported: tf.Tensor) -> dict[str, tf.Tensor]:

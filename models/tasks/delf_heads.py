@@ -1,7 +1,8 @@
 """The parts that DELF and DELG put on a backbone (Noh et al., 2017; Cao, Araujo and Sim, 2020)."""
 
 import math
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 import tf_keras
@@ -42,6 +43,14 @@ class Autoencoder(layers.Layer):
         return tf.cast(descriptors, tf.float32), tf.cast(self.conv2(descriptors), tf.float32)
 
 
+def glorot(shape: Sequence[int], dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """The first and last side alone set the spread, so that a learning rate means the same with sub-centres."""
+    limit = math.sqrt(6 / (shape[0] + shape[-1]))
+    # In a graph the scaling happens in place. Run op by op, it would leave two more copies of a large head.
+    draw = tf.function(lambda seed: tf.random.stateless_uniform(shape, seed, -limit, limit), autograph=False)
+    return draw(tf.constant([random.getrandbits(31), 0]))
+
+
 class ClassRows(layers.Layer):
     """A linear classifier with a row for each class, so that a step can draw some and leave the others untouched."""
 
@@ -50,7 +59,9 @@ class ClassRows(layers.Layer):
         self._classes = classes
 
     def build(self, input_shape: tf.TensorShape) -> None:
-        self.transposed_kernel = self.add_weight("transposed_kernel", [self._classes, input_shape[-1]])
+        self.transposed_kernel = self.add_weight(
+            "transposed_kernel", [self._classes, input_shape[-1]], initializer=glorot
+        )
         self.bias = self.add_weight("bias", [self._classes], initializer="zeros")
 
     def call(self, features: tf.Tensor, rows_of: Callable[[tf.Variable], tf.Variable]) -> tf.Tensor:

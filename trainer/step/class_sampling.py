@@ -70,6 +70,13 @@ class ClassSample:
         for table, own in self._slots.values():
             table.scatter_update(tf.IndexedSlices(own.read_value(), classes))
 
+    def allow_plain_reads(self) -> None:
+        """Once rows of a variable were touched, TensorFlow copies all of it for every read, as by a save."""
+        for table in (*self.tables.values(), *self.slot_tables().values()):
+            for copy in getattr(table, "values", [table]):
+                with tf.device(copy.device):
+                    tf.raw_ops.DisableCopyOnRead(resource=copy.handle)
+
 
 def _zeros(shape: Any) -> tf.Variable:
     return tf.Variable(lambda: tf.zeros(shape), dtype=tf.float32)

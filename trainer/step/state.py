@@ -64,7 +64,8 @@ class TrainState:
     def first_non_finite(self) -> str | None:
         """The name of a variable that holds NaN or infinity."""
         variables = self._lasting_variables()
-        verdicts = tf.stack([tf.reduce_all(tf.math.is_finite(variable)) for variable in variables]).numpy()  # One wait.
+        # A sum keeps any NaN or infinity, and needs no mask of the variable's size.
+        verdicts = np.isfinite(tf.stack([tf.reduce_sum(variable) for variable in variables]))
         return None if verdicts.all() else variables[verdicts.argmin()].name.removesuffix(":0")
 
     def digest(self) -> str:

@@ -54,8 +54,15 @@ class Steps:
         self._traced_call = tf.function(self._call, autograph=False)
 
     def run(self, batches: tf.distribute.DistributedIterator, count: int, report_last: bool) -> CallOutputs:
-        if not self._eager:
-            return self._traced_call(batches, tf.constant(count), tf.constant(report_last))
+        if self._eager:
+            outputs = self._call_eagerly(batches, count, report_last)
+        else:
+            outputs = self._traced_call(batches, tf.constant(count), tf.constant(report_last))
+        if self._sample and self._cluster.device_type != "TPU":
+            self._sample.allow_plain_reads()
+        return outputs
+
+    def _call_eagerly(self, batches: tf.distribute.DistributedIterator, count: int, report_last: bool) -> CallOutputs:
         finite_steps, seconds_waited, bad_records = 0, 0.0, []
         for number in range(count):
             batch, waited = _timed_next(batches)
