@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
+from tensorflow.python.data.ops import multi_device_iterator_ops
 from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist
 from tensorflow.python.distribute.collective_all_reduce_strategy import CollectiveAllReduceExtended
 from tensorflow.python.eager import context
@@ -22,7 +22,6 @@ from tensorflow.python.ops.summary_ops_v2 import import_event
 
 __all__ = [
     "disable_op_determinism",
-    "dynamic_update_slice",
     "expand_hostlist",
     "import_event",
     "is_op_determinism_enabled",
@@ -48,6 +47,20 @@ def without_fusing_ops() -> Iterator[None]:
         yield
     finally:
         eager.function_call_options = before
+
+
+@contextlib.contextmanager
+def untuned_device_iterators() -> Iterator[None]:
+    """Each device's iterator otherwise gets a thread that tunes nothing and sleeps for ever longer, up to a minute. On
+    a busy machine it can miss its cancellation, and TensorFlow then waits for it to wake before it frees the iterator.
+    """
+    create, untuned = multi_device_iterator_ops._create_device_dataset, tf.data.Options()
+    untuned.autotune.enabled = False
+    multi_device_iterator_ops._create_device_dataset = lambda *arguments: create(*arguments).with_options(untuned)
+    try:
+        yield
+    finally:
+        multi_device_iterator_ops._create_device_dataset = create
 
 
 def checkpoint_readers(checkpoint: tf.train.Checkpoint) -> dict[str, Callable[[], tf.Tensor]]:

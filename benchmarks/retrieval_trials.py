@@ -20,7 +20,7 @@ class Trial:
         """Without the autoencoder, which the peer lacks. The attention stays, as DELG always has it."""
         if self.is_pretrained:
             model = [f"--init_from=hf:{RESNET18}", "--delg_embedding_layer_dim=512", "--freeze=embedding_layer/kernel"]
-            view = f"decode_jpeg_and_inception_crop({self.size}, area_min={100 * LEAST_AREA:g})"
+            view = f"decode_jpeg_and_inception_crop({self.size}, area_min={100 * LEAST_AREA:g}, antialias=True)"
         else:
             model = [f"--plugin={Path(__file__).with_name('four_blocks.py')}", "--backbone=four_blocks"]
             model += ["--delg_embedding_layer_dim=128"]
@@ -37,6 +37,6 @@ class Trial:
 
 TRIALS = {
     "omniglot": Trial(32, 128, 600, 3e-3, is_pretrained=False),
-    "grocery": Trial(96, 32, 150, 1e-3, is_pretrained=True, flips=True),
-    "nyala": Trial(96, 32, 150, 1e-3, is_pretrained=True),
+    "grocery": Trial(96, 32, 150, 3e-3, is_pretrained=True, flips=True),
+    "nyala": Trial(96, 32, 150, 3e-3, is_pretrained=True),
 }

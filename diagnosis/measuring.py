@@ -88,9 +88,9 @@ def _time_steps(
         return endless(feed.batches(first_step, host).take(cluster.replicas // cluster.hosts).cache().repeat())
 
     say("Timing the model, alone and then with its input.")
-    repeated, timer = iter(distribute(first_batch)), StepTimer(cluster, state, feed, settings)
+    repeated, timer = cluster.iterate(distribute(first_batch)), StepTimer(cluster, state, feed, settings)
     model = timer.rate(repeated, seconds)
-    together = timer.rate(iter(distribute(lambda host: feed.batches(first_step, host))), 2 * seconds)
+    together = timer.rate(cluster.iterate(distribute(lambda host: feed.batches(first_step, host))), 2 * seconds)
     if cluster.device_type == "TPU":  # Outside a step, its part of preprocessing would run on the host.
         return math.inf, model, together
     micro_batch = {

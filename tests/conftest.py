@@ -22,9 +22,6 @@ claim_devices(4)  # Once TensorFlow runs, no devices can be added.
 
 from tests.harness import ROOT, evenstep, forget_plugins, unpack_release  # noqa: E402
 from tests.samples import write_hub_models, write_photos  # noqa: E402
-from tests.shortcuts import free_iterators_at_once  # noqa: E402
-
-free_iterators_at_once()
 
 SLOWEST_FILES = ("test_workers", "test_equal_steps", "test_resume", "test_api", "test_bad_records", "test_diagnose")
 

@@ -74,7 +74,6 @@ def _main():
     main.collect_garbage_seldom()
     main.load_tensorflow()
     importlib.import_module("evenstep.commands.train")
-    importlib.import_module("tests.shortcuts").free_iterators_at_once()
     gc.freeze()
     request = _serve()
     for descriptor, path in enumerate(request["outputs"], start=1):

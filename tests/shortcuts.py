@@ -6,7 +6,6 @@ from unittest import mock
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import multi_device_iterator_ops
 
 from evenstep.datasets.ops.registry import OPS
 from evenstep.datasets.pipeline.feeds import TrainingFeed, endless
@@ -47,15 +46,6 @@ def unoptimised_graphs():
         yield
     finally:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
-
-
-def free_iterators_at_once():
-    """Each device's iterator has a thread that tunes nothing and sleeps for ever longer, up to a minute. On a busy
-    machine it can miss its cancellation, and TensorFlow then waits for it to wake before it frees the iterator.
-    """
-    create, untuned = multi_device_iterator_ops._create_device_dataset, tf.data.Options()
-    untuned.autotune.enabled = False
-    multi_device_iterator_ops._create_device_dataset = lambda *arguments: create(*arguments).with_options(untuned)
 
 
 def _identity(records):

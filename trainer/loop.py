@@ -117,7 +117,7 @@ class Loop:
         if self._must_stop:
             return
         distribute = self.cluster.strategy.distribute_datasets_from_function
-        batches = iter(distribute(lambda host: self.feed.batches(self._first_step, host)))
+        batches = self.cluster.iterate(distribute(lambda host: self.feed.batches(self._first_step, host)))
         if self.cluster.compiles(self._settings) or self.cluster.device_type == "TPU":
             self.progress.announce_compilation()
         try:

@@ -60,7 +60,7 @@ class Collector:
 
     def run(self, should_continue: ShouldContinue, on_bad_records: OnBadRecords) -> dict[str, np.ndarray] | None:
         """The values and `labels` of each example, once. None if `should_continue` says to stop."""
-        batches, parts = iter(self._batches), []
+        batches, parts = self._cluster.iterate(self._batches), []
         for step in range(self.feed.steps):
             if not should_continue():
                 return None

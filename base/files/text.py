@@ -1,10 +1,12 @@
 """Turns the bytes of a file that someone typed or saved into text."""
 
-import codecs
 import io
+import math
 import re
 import unicodedata
 from typing import BinaryIO
+
+import charset_normalizer
 
 from ..console import notice
 from ..errors import UserError
@@ -12,12 +14,7 @@ from ..errors import UserError
 SAVE_AS_UTF8 = "save it as UTF-8"
 _WESTERN = "cp1252"  # What Excel's plain "CSV" is in most of Europe and the Americas.
 _UNMARKED = ["utf_16_le", "utf_16_be"]
-_ENCODINGS = ["utf_8", _WESTERN, *_UNMARKED]  # For a file without a byte-order mark, in order of preference.
-_BYTE_ORDER_MARKS = {
-    (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE): "utf_32",  # First, since it can begin as UTF-16's does.
-    (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE): "utf_16",
-    (codecs.BOM_UTF8,): "utf_8",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", _WESTERN, *_UNMARKED]  # In order of preference.
 _INVISIBLE = "\ufeff\u200b\x1a"  # Byte-order marks, also of joined files, zero-width spaces and DOS's end of file.
 
 
@@ -45,9 +42,14 @@ def normalized(name: str) -> str:
 
 
 def find_encoding(file: BinaryIO, path: str, remedy: str = SAVE_AS_UTF8) -> str:
-    excerpt = _excerpt(file)
-    marked = [name for mark, name in _BYTE_ORDER_MARKS.items() if excerpt.startswith(mark)]
-    if not (encoding := next((each for each in marked[:1] or _ENCODINGS if _is_text(excerpt, each)), "")):
+    # Lists of names are not prose: the library's scores would refuse a line of symbols, and rank UTF-16 first for a
+    # short UTF-8 file. So it is asked for every reading that fits, without a threshold.
+    matches = charset_normalizer.from_bytes(
+        _excerpt(file), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    # The library groups decodings of equal hash as submatches, which can hide Windows-1252 behind UTF-16.
+    readings = (each for match in matches for each in (match, *match.submatch))
+    if not (encoding := min((each.encoding for each in readings if _is_text(each)), key=_ENCODINGS.index, default="")):
         raise UserError(
             f"{path} is not a text file in Unicode or Windows-1252, or it holds zero bytes. "
             f"If it is a workbook or an archive, export or unpack it. Otherwise {remedy}."
@@ -69,11 +71,8 @@ def _excerpt(file: BinaryIO) -> bytes:
     return next(blocks, b"") + b"".join(block for block in blocks if not block.isascii() or b"\0" in block)
 
 
-def _is_text(content: bytes, encoding: str) -> bool:
+def _is_text(reading: charset_normalizer.CharsetMatch) -> bool:
     """Nearly any bytes are valid UTF-16 without a byte-order mark, but then they give few Latin letters."""
-    try:
-        text = content.decode(encoding)
-    except UnicodeError:
-        return False
+    text = str(reading)
     is_latin = 2 * len(text[:2048].encode("latin-1", "ignore")) > len(text[:2048])
-    return "\0" not in text and (is_latin or encoding not in _UNMARKED)
+    return "\0" not in text and (is_latin or reading.encoding not in _UNMARKED)

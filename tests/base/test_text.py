@@ -10,7 +10,7 @@ from evenstep.base.files.text import decode_lines
 from evenstep.scoring.result_files import read_predictions
 from evenstep.settings.flag_files import read_flag_file
 
-# Short or odd, so that a guess by how much a reading looks like prose would pick the wrong one.
+# Short or odd, so that scores of how much a reading looks like prose pick the wrong one.
 TEXTS = ["café\ntea\nmilk", "1.jpg,é\n2.jpg,è", "★\n♥\n©®\n±§", "Äö\nÜß\nÉÈ", "ÀB\nÉ", "1.jpg,кот", "猫", "a", "🐱\n🐶"]
 
 

@@ -3,23 +3,27 @@
 import numpy as np
 import pytest
 
-from evenstep.base.runtime import borrowing_tensorflow
 from tests.harness import (
+    ROOT,
     checkpoint,
     config,
     evenstep,
     event_steps,
+    finish,
+    fork,
     metrics,
     printed,
     quick_run,
     user_error,
 )
 from tests.samples import read_examples, write_photos
+from tests.trainer.distribute.test_workers import start_pair
 
 NAMES = [f"kind{number:02}" for number in range(12)]
 OWN_GROUPS = r"^(\w+)/(?P<group>.+)"
 TINY = {"backbone": "convnet", "image_size": 8, "delg_embedding_layer_dim": 8, "use_autoencoder": False}
 TINY |= {"batch_size": 8, "max_iters": 4, "report_interval": 2}
+SMALL = {"plugin": ROOT / "tests/small_backbone.py", "backbone": "small", "image_size": 16}
 
 
 @pytest.fixture(scope="module")
@@ -77,19 +81,22 @@ def test_a_pair_loss_validates_by_search_alone_teaches_and_names_no_class(delg, 
 @pytest.mark.parametrize(
     "options",
     [
-        {"descriptor_loss": "supcon", "precision": "mixed_float16", "jit_compile": True, "backbone": "mlp"},
-        {"descriptor_loss": "multi_similarity", "class_sample_rate": 0.3, "ema_decay": 0.9},
-        {"sub_centers": 3, "class_sample_rate": 0.3, "optimizer": "adamw", "ema_decay": 0.9, "backbone": "mlp"},
+        {"descriptor_loss": "supcon", "precision": "mixed_float16", "jit_compile": True},
+        {"descriptor_loss": "multi_similarity", "class_sample_rate": 0.3, "ema_decay": 0.9} | SMALL,
+        {"sub_centers": 3, "class_sample_rate": 0.3, "optimizer": "adamw", "ema_decay": 0.9},
     ],
     ids=["supcon", "multi_similarity", "sampled"],
 )
-def test_the_bits_are_the_same_across_stops_and_device_counts(records, tmp_path, options):
-    flags = TINY | {"train_file_pattern": records / "train-*", "num_classes": 40, "micro_batch_size": 2} | options
-    flags |= {"deterministic": True, "max_iters": 3, "weight_decay": 0.01}
-    with borrowing_tensorflow():
-        evenstep(logdir=tmp_path / "calm", **flags)
-        evenstep(logdir=tmp_path / "moved", num_devices=2, stop_at=1, **flags)
-        evenstep(logdir=tmp_path / "moved", num_devices=4)
-    calm, moved = (checkpoint(tmp_path / name, 3) for name in ("calm", "moved"))
+def test_the_bits_are_the_same_across_stops_on_any_devices_and_workers(records, tmp_path, options):
+    flags = TINY | {"train_file_pattern": records / "train-*", "num_classes": 40, "backbone": "mlp"} | options
+    flags |= {"deterministic": True, "micro_batch_size": 2, "max_iters": 4, "weight_decay": 0.01}
+    moved = {"logdir": tmp_path / "moved"}
+    results = finish(
+        fork(flags | {"logdir": tmp_path / "calm"}), fork(flags | moved | {"num_devices": 2, "stop_at": 1})
+    )
+    results += finish(*start_pair(moved | {"stop_at": 3}))
+    results += finish(fork(moved | {"num_devices": 4}))
+    assert [each.status for each in results] == [0] * 5, results
+    calm, moved = (checkpoint(tmp_path / name, 4) for name in ("calm", "moved"))
     assert calm.keys() == moved.keys() and all(np.array_equal(calm[key], moved[key]) for key in calm)
     assert metrics(tmp_path / "calm")[-1]["state_digest"] == metrics(tmp_path / "moved")[-1]["state_digest"]

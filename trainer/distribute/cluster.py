@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from ...base.errors import UserError
 from ...base.files.storage import is_local
+from ...base.tf_internals import untuned_device_iterators
 from ...settings.train import TrainFlags
 
 
@@ -44,6 +45,11 @@ class Cluster:
     def saves_in_background(self, flags: TrainFlags) -> bool:
         """That takes a copy of the state. A CPU gains from it only if it waits for a bucket; a TPU's hosts write."""
         return self.device_type == "GPU" or (self.device_type == "CPU" and not is_local(flags.logdir))
+
+    def iterate(self, batches: tf.distribute.DistributedDataset) -> tf.distribute.DistributedIterator:
+        """Accelerators keep TensorFlow's own way, since the other has not been tried on one."""
+        with untuned_device_iterators() if self.device_type == "CPU" else contextlib.nullcontext():
+            return iter(batches)
 
     def first_replica(self, values: Any) -> Any:
         """One copy of values on which all replicas agree."""

@@ -13,7 +13,12 @@ from ...base import randomness
 from ...settings.train import TrainSettings
 from ..distribute.gathering import labels_of_all_replicas
 from ..protocols import Batch
+from .groups import ParameterGroup
 from .optimizers import MOMENTUM, Optimizer
+
+# A row's momentum would wait for its next draw, and be stale by then. So it starts from zero, and the row moves at once
+# as far as it would have been carried, which also spares a table. LAMB scales every step to one length, and cannot.
+_MOMENTUM_SLOTS = {"sgd": "momentum", "lars": "momentum", "adamw": "m"}
 
 
 class ClassSample:
@@ -23,17 +28,21 @@ class ClassSample:
         self._size = min(classes, max(round(settings.class_sample_rate * classes), settings.batch_size))
         self.drawn = {name: _zeros([self._size, *table.shape[1:]]) for name, table in tables.items()}
         task.train_on_rows({id(table): self.drawn[name] for name, table in tables.items()})
-        self._momenta: dict[str, tf.Variable] = {}
+        self._momenta: list[tf.Variable] = []
         self._slots: dict[str, tuple[tf.Variable, tf.Variable]] = {}  # For all classes, and the optimiser's own.
 
+    def with_reach(self, groups: Mapping[str, ParameterGroup]) -> dict[str, ParameterGroup]:
+        reach = 1 / (1 - MOMENTUM) if self._settings.optimizer in _MOMENTUM_SLOTS else 1.0
+        return {name: each._replace(reach=reach) if name in self.tables else each for name, each in groups.items()}
+
     def follow(self, optimizer: Optimizer, training: Mapping[str, tf.Variable]) -> None:
-        """Gives each class its own state of the optimiser. SGD needs none: see `put_back`."""
+        """Gives each class its own state of the optimiser."""
         self._step = optimizer.iterations
         for name in (name for name in self.tables if name in training):
             for slot in sorted(optimizer.get_slot_names()):
                 own = optimizer.get_slot(self.drawn[name], slot)
-                if self._settings.optimizer == "sgd":
-                    self._momenta[name] = own
+                if slot == _MOMENTUM_SLOTS.get(self._settings.optimizer):
+                    self._momenta.append(own)
                 else:
                     self._slots[f"{name}/{slot}"] = _zeros(self.tables[name].shape), own
 
@@ -42,7 +51,7 @@ class ClassSample:
 
     def working_variables(self) -> list[tf.Variable]:
         """They mean nothing between steps."""
-        return [*self.drawn.values(), *self._momenta.values(), *(own for _, own in self._slots.values())]
+        return [*self.drawn.values(), *self._momenta, *(own for _, own in self._slots.values())]
 
     def draw(self, batch: Batch) -> tuple[Batch, tf.Tensor]:
         """The replica's batch, whose labels are now places among the drawn classes, and those. All replicas agree."""
@@ -54,21 +63,18 @@ class ClassSample:
         return batch | {"labels": tf.searchsorted(classes, batch["labels"])}, classes
 
     def take(self, classes: tf.Tensor) -> None:
-        for table, own in (*zip(self.tables.values(), self.drawn.values(), strict=True), *self._slots.values()):
+        for table, own in self._pairs():
             # `tf.gather` would read a mirrored table whole.
             own.assign(tf.raw_ops.ResourceGather(resource=table.handle, indices=classes, dtype=tf.float32))
-        for momentum in self._momenta.values():
+        for momentum in self._momenta:
             momentum.assign(tf.zeros(momentum.shape))
 
     def put_back(self, classes: tf.Tensor) -> None:
-        """A row moves at once as far as SGD's momentum would carry it in later steps, which spares a second table."""
-        for name, table in self.tables.items():
-            rows = self.drawn[name].read_value()
-            if name in self._momenta:
-                rows += self._momenta[name].read_value() * (MOMENTUM / (1 - MOMENTUM))
-            table.scatter_update(tf.IndexedSlices(rows, classes))
-        for table, own in self._slots.values():
+        for table, own in self._pairs():
             table.scatter_update(tf.IndexedSlices(own.read_value(), classes))
+
+    def _pairs(self) -> list[tuple[tf.Variable, tf.Variable]]:
+        return [*zip(self.tables.values(), self.drawn.values(), strict=True), *self._slots.values()]
 
     def allow_plain_reads(self) -> None:
         """Once rows of a variable were touched, TensorFlow copies all of it for every read, as by a save."""

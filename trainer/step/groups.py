@@ -9,6 +9,7 @@ class ParameterGroup(NamedTuple):
     lr_scale: float
     decays: bool
     adapts: bool  # LAMB and LARS scale the steps of matrices, but not those of biases and norms.
+    reach: float = 1.0  # Multiplies the optimiser's step, but not AdamW's decay.
 
 
 class ByGroup:
@@ -36,10 +37,10 @@ class ByGroup:
 
     def _resource_apply_dense(self: Any, grad: tf.Tensor, var: tf.Variable, apply_state: Any = None) -> Any:
         vars(self)["_group"] = group = self._groups[self._identify(var)]
-        if group.lr_scale != 1:
+        if (scale := group.lr_scale * group.reach) != 1:
             place = (var.device, var.dtype.base_dtype)
             usual = (apply_state or {}).get(place) or self._fallback_apply_state(*place)
-            apply_state = {place: usual | {"lr_t": usual["lr_t"] * group.lr_scale}}
+            apply_state = {place: usual | {"lr_t": usual["lr_t"] * scale}}
         return super()._resource_apply_dense(grad, var, apply_state)  # type: ignore[misc]
 
     def _do_use_weight_decay(self: Any, _: str) -> bool:

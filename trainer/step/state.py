@@ -100,6 +100,7 @@ def create_state(
             weights = {name: sample.drawn.get(name, each) for name, each in weights.items()}
         decayed = matching(weights, settings.weight_decay_mask, "weight_decay_mask") if settings.weight_decay else ()
         groups = parameter_groups(weights, decayed, depths_of(task), settings)
+        groups = sample.with_reach(groups) if sample else groups
         optimizer = make_optimizer(settings, [(weights[name], group) for name, group in groups.items()])
         if sample:
             sample.follow(optimizer, weights)

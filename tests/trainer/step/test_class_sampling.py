@@ -11,7 +11,13 @@ from evenstep.trainer.step.steps import Steps
 from tests.parts import CPU, PlainFeed, settings_for, state_for
 
 SMALL = {"delg_global_features": True, "backbone": "mlp", "image_size": 4, "sub_centers": 2, "debug": True}
-SMALL |= {"num_classes": 40, "weight_decay": 0.1, "use_autoencoder": False, "lr_schedule": "constant"}
+SMALL |= {
+    "num_classes": 40,
+    "initial_lr": 1e-3,
+    "weight_decay": 0.01,
+    "use_autoencoder": False,
+    "lr_schedule": "constant",
+}
 BATCH = {"images": tf.random.stateless_uniform([2, 4, 4, 3], [0, 0]), "labels": tf.constant([31, 7])}
 BATCH["seeds"] = tf.ones([2, 3], tf.int32)
 
@@ -50,11 +56,11 @@ def test_a_step_is_that_of_a_head_with_the_drawn_classes_and_touches_no_others(o
     for name in after:
         start, end = (each[name][..., classes] if name in heads else each[name] for each in (before, after))
         # Momentum would add 0.9, 0.81 and so on of the first move.
-        factor = 10 if name in heads and optimizer == "sgd" else 1
-        np.testing.assert_allclose(end - start, factor * (expected[name] - start), atol=1e-4, err_msg=name)
+        factor = 10 if name in heads else 1
+        np.testing.assert_allclose(end - start, factor * (expected[name] - start), atol=2e-5, err_msg=name)
         assert name not in heads or (after[name][..., others] == before[name][..., others]).all()
     slots = sampled.class_sample.slot_tables().values()
-    assert len(slots) == (6 if optimizer == "adamw" else 0)
+    assert len(slots) == (3 if optimizer == "adamw" else 0)
     assert all(each.numpy()[classes].any() and not each.numpy()[others].any() for each in slots)
 
 
