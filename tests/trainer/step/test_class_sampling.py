@@ -57,7 +57,10 @@ def test_a_step_is_that_of_a_head_with_the_drawn_classes_and_touches_no_others(o
         start, end = (each[name][..., classes] if name in heads else each[name] for each in (before, after))
         # Momentum would add 0.9, 0.81 and so on of the first move.
         factor = 10 if name in heads else 1
-        np.testing.assert_allclose(end - start, factor * (expected[name] - start), atol=2e-5, err_msg=name)
+        decay = -1e-3 * 0.01 * start * (optimizer == "adamw" and not name.endswith("bias"))  # It has no momentum.
+        np.testing.assert_allclose(
+            end - start - decay, factor * (expected[name] - start - decay), atol=5e-6, err_msg=name
+        )
         assert name not in heads or (after[name][..., others] == before[name][..., others]).all()
     slots = sampled.class_sample.slot_tables().values()
     assert len(slots) == (3 if optimizer == "adamw" else 0)
