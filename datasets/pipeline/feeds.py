@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import tensorflow as tf
 
 from ...base import randomness
+from ...base.parallel import usable_cores
 from ...classes.targets import Targets
 from ...settings.train import TrainSettings
 from ..preprocessing.chain import Preprocessing, describe_failure
@@ -76,7 +77,7 @@ class Feed:
     ) -> tf.data.Dataset:
         """One batch for each of the host's devices in turn."""
         return (
-            records.map(self._example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
+            records.map(self._example, num_parallel_calls=usable_cores(), deterministic=True)
             .batch(host.get_per_replica_batch_size(batch_size), drop_remainder=True)
             .prefetch(2 * host.num_replicas_in_sync // host.num_input_pipelines)
             .with_options(plain_options())
@@ -139,6 +140,7 @@ class Feed:
 def plain_options() -> tf.data.Options:
     """The pipeline is parallel and prefetched already. Rewriting it gains nothing, and is paid at every validation."""
     options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread sleeps for up to a minute, which the end of a run would wait for.
     options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
     # One cheap rewrite must stay. Without any, TensorFlow 2.20 frees the pipeline of a distributed iterator while its

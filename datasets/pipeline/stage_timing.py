@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from ...base import randomness
+from ...base.parallel import usable_cores
 from ..preprocessing.chain import Preprocessing
 from .feeds import TrainingFeed, as_written, plain_options
 
@@ -86,7 +87,7 @@ def _seeded(samples: Sequence[bytes]) -> tf.data.Dataset:
 
 @as_written
 def _mapped(inputs: tf.data.Dataset, work: Callable[[tf.Tensor, tf.Tensor], Any]) -> tf.data.Dataset:
-    return inputs.map(work, tf.data.AUTOTUNE, deterministic=True).with_options(plain_options())
+    return inputs.map(work, usable_cores(), deterministic=True).with_options(plain_options())
 
 
 def _rate(inputs: tf.data.Dataset, work: _Work, seconds: float) -> float:

@@ -34,7 +34,7 @@ def test_tensorboard_and_metrics_have_all_tags(delg_run):
     board = EventAccumulator(str(delg_run / "train_logs")).Reload()
     shown = {tag: tf.make_ndarray(board.Tensors(tag)[-1].tensor_proto) for tag in board.PluginTagToContent("scalars")}
     assert shown == pytest.approx({tag: last[tag] for tag in TAGS})
-    assert board.PluginTagToContent("images").keys() == {"batch_images", "batch_attention"}
+    assert board.PluginTagToContent("images").keys() == {"batch_images", "batch_attention", "validation/nearest"}
     pictures = board.Tensors("batch_images")[-1].tensor_proto.string_val[2:]
     assert [Image.open(io.BytesIO(picture)).size for picture in pictures] == [(32, 32)] * 3
 

@@ -29,13 +29,14 @@ from tests.samples import write_photos
     ],
 )
 def test_a_classifier_searches_in_a_source_only_if_asked_or_if_it_lacks_the_classes(known, flags, expected):
-    model = SimpleNamespace(class_names=list(known), task=Classifier)
+    model = SimpleNamespace(class_names=list(known), has_classifier=bool(known), task=Classifier)
     assert what_to_score(model, list("abc"), EvalSettings(**flags)) == expected
 
 
 def grey_photos(folder):
+    """Dark ones, which even a model of nine steps tells from the tinted photos."""
     for path in write_photos(folder, {"grey": 12}, seed=2).rglob("*.jpg"):
-        Image.open(path).convert("L").save(path)
+        Image.open(path).convert("L").point(lambda grey: grey // 4).save(path)
     return folder
 
 
@@ -51,6 +52,7 @@ def test_a_source_is_scored_as_search_treats_it(delg_run, tmp_path, expand):
     quick_run("index", logdir=delg_run, source=source / "train", index_path=tmp_path / "index")
     flags = {"index_path": tmp_path / "index", "min_score": scores["min_score"], "expand": expand, "top_k": 12}
     known, unknown = (printed("search", images=each, **flags) for each in (source / "test", strangers))
+    assert scores["min_score"], scores
     hits = [[each["label"] == answer["query"].split("/")[-2] for each in answer["results"]] for answer in known]
     assert scores["map@100"] == pytest.approx(np.mean([average_precision_at_100(each, 4) for each in hits]))
     assert sum(answer["label"] is not None for answer in known) == 9  # Of 11. A twelfth falls among them 3 times in 4.

@@ -30,7 +30,7 @@ def signals(monkeypatch):
         scores = {"validation/top1": SCORES[step], "validation/loss": 1.0, "validation/examples": 13}
         return scores if should_continue() else None
 
-    scripted = types.SimpleNamespace(run=run, steps=1)
+    scripted = types.SimpleNamespace(run=run, steps=1, pictures=dict)
     monkeypatch.setattr(Plan, "validator", lambda _, __, state, *___: states.append(state) or scripted)
     return steps
 
@@ -86,7 +86,7 @@ def test_the_last_step_competes_on_the_same_subset_as_the_others(flags, monkeypa
             top1 = 0.9 if limits.examples == 13 else 0.5 / int(state.optimizer.iterations.numpy())
             return {"validation/top1": top1, "validation/loss": 1.0, "validation/examples": limits.examples}
 
-        return types.SimpleNamespace(run=run, steps=1)
+        return types.SimpleNamespace(run=run, steps=1, pictures=dict)
 
     monkeypatch.setattr(Plan, "validator", validator)
     assert "was 50.00%, at step 1" in dry_run(logdir=tmp_path, validation_examples=5, **flags).out
