@@ -31,8 +31,8 @@ Result = dict[str, float]
 
 
 def photos_of(data: Path, name: str, split: str) -> Iterator[tuple[str, bytes]]:
-    if name == "grocery":
-        yield from ((path.parent.name, path.read_bytes()) for path in sorted((data / name / split).glob("*/*.jpg")))
+    if (data / name / split).is_dir():
+        yield from ((path.parent.name, path.read_bytes()) for path in sorted((data / name / split).glob("*/*")))
     else:
         rows = parquet.read_table(data / name / f"{split}.parquet").to_pylist()
         yield from ((str(row["label"]).replace("/", "_"), row["image"]["bytes"]) for row in rows)

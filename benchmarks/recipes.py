@@ -1,71 +1,79 @@
-"""Times the way from a folder of photos to a fine-tuned ResNet-18, beside a plain PyTorch loop of five epochs.
+"""Runs a recipe on sets of photos with no flag but --source, and scores it on their test photos.
 
-The clock runs from the launch until the process has saved its model and ended. The scores are taken afterwards.
+The clock runs from the launch until the process has saved its model and ended. With --peers, a plain PyTorch loop of
+five epochs and a logistic regression on frozen DINOv2 take their turns on the same cores.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
 from . import machine
 from .launching import MAIN
-from .racing import ROOT, alternating, ratios, with_spread
+from .metric_learning import photos_of
+from .racing import ROOT
 
-_OURS = ("--recipe=finetune_fast", "--validation_split=none")
+_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch16_224.augreg_in21k", "facebook/dinov2-small")
 
 
-def output_of(*command: str | Path) -> str:
+def timed(*command: str | Path) -> tuple[str, str]:
+    """Its output, and what it took."""
+    started, spent = time.perf_counter(), sum(os.times()[2:4])
     ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if ended.returncode:
         sys.exit(f"{command[1:]} failed with status {ended.returncode}:\n{ended.stderr}")
-    return ended.stdout
+    return ended.stdout, f"{time.perf_counter() - started:.0f} s, {sum(os.times()[2:4]) - spent:.0f} CPU-seconds"
 
 
-def seconds_of(*command: str | Path) -> float:
-    started = time.perf_counter()
-    output_of(*command)
-    return time.perf_counter() - started
-
-
-def evenstep(options: argparse.Namespace, folder: Path) -> tuple[float, float]:
+def evenstep(folder: Path, flags: Sequence[str]) -> tuple[float, str]:
     logdir = f"--logdir={folder / 'run'}"
-    seconds = seconds_of(sys.executable, MAIN, *_OURS, f"--source={options.train.resolve()}", logdir)
-    scores = output_of(sys.executable, MAIN, "eval", logdir, f"--source={options.test.resolve()}")
-    return seconds, json.loads(scores)["top1"]
+    _, cost = timed(sys.executable, MAIN, f"--source={folder / 'train'}", logdir, *flags)
+    # Look-alikes would change only the score's interval.
+    scores, _ = timed(sys.executable, MAIN, "eval", logdir, f"--source={folder / 'test'}", "--split_by=random")
+    return json.loads(scores)["top1"], cost
 
 
-def pytorch(options: argparse.Namespace, folder: Path) -> tuple[float, float]:
-    peer, weights = (options.torch_python, "-m", "benchmarks.peers.pytorch_finetune"), folder / "model.safetensors"
-    seconds = seconds_of(*peer, "train", options.train.resolve(), weights)
-    return seconds, float(output_of(*peer, "score", options.test.resolve(), weights))
+def peer(folder: Path, python: str, name: str) -> tuple[float, str]:
+    program, weights = (python, "-m", f"benchmarks.peers.{name}"), folder / f"{name}.safetensors"
+    _, cost = timed(*program, "train", folder / "train", weights)
+    return float(timed(*program, "score", folder / "test", weights)[0]), cost
+
+
+def unpack(data: Path, name: str, folder: Path) -> None:
+    """As class folders, which all contenders read."""
+    for split in ("train", "test"):
+        for number, (label, content) in enumerate(photos_of(data, name, split)):
+            (folder / split / label).mkdir(parents=True, exist_ok=True)
+            suffix = "png" if content.startswith(b"\x89PNG") else "jpg"
+            (folder / split / label / f"{number:06}.{suffix}").write_bytes(content)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--train", type=Path, required=True, help="Class folders of JPEGs.")
-    parser.add_argument("--test", type=Path, required=True, help="Folders of the same classes.")
-    parser.add_argument(
-        "--torch_python", default=sys.executable, help="It needs torch, safetensors and the Hub's client."
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    snapshot_download("timm/resnet18.a1_in1k", allow_patterns=["config.json", "model.safetensors"])  # Not timed.
-    ways: dict[str, Callable[..., tuple[float, float]]] = {"evenstep": evenstep, "PyTorch": pytorch}
-    seconds: dict[str, list[float]] = {name: [] for name in ways}
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to evenstep.", allow_abbrev=False)
+    parser.add_argument("sets", nargs="+", help="Folders in --data, with train and test as class folders or Parquet.")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--recipe", default="finetune_fast")
+    parser.add_argument("--peers", metavar="PYTHON", help="One that has the extra `benchmarks`.")
+    options, flags = parser.parse_known_args()
+    for each in _WEIGHTS:  # Not timed.
+        snapshot_download(each, allow_patterns=["*config.json", "model.safetensors"])
     print(machine.describe_machine())
-    for name in alternating(list(ways), options.rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            taken, top1 = ways[name](options, Path(folder))
-        seconds[name].append(taken)
-        print(f"{name}: {top1:.1%} top-1 after {taken:.0f} s", flush=True)
-    print(f"evenstep's share of PyTorch's time: {with_spread(ratios(seconds['evenstep'], seconds['PyTorch']), '.2f')}")
+    for name in options.sets:
+        with tempfile.TemporaryDirectory() as temporary:
+            unpack(options.data, name, folder := Path(temporary))
+            results = {options.recipe: evenstep(folder, [f"--recipe={options.recipe}", *flags])}
+            for each in ("pytorch_finetune", "pytorch_probe") if options.peers else ():
+                results[each] = peer(folder, options.peers, each)
+        for title, (top1, cost) in results.items():
+            print(f"{name}, {title}: {top1:.1%} top-1 after {cost}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from ..base.console import notice
 from ..base.errors import UsageError
 from ..base.files import storage
 from ..base.files.paths import last_name
-from ..lookalikes.descriptors import Embedder
+from ..lookalikes.descriptors import open_embedder
 from ..settings.inspection import AuditSettings
 
 
@@ -21,7 +21,7 @@ def run(settings: AuditSettings) -> None:
         raise UsageError(f"The new findings would replace --exclude={exclude}. Choose another --output.")
     report.check_folder(settings.output)
     collection, training_set = photos_to_audit(settings.request)
-    embedder = Embedder(settings.init_from, settings.image_size, settings.plugin, settings.num_devices)
+    embedder = open_embedder(settings.init_from, settings.image_size, settings.plugin, settings.num_devices)
     with storage.failing_as("Cannot read the data", "Check your access to it."):
         surveyed = survey(collection, embedder)
     if any(len(photo.classes) > 1 for photo in surveyed.photos):

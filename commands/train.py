@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import shlex
 import shutil
 import sys
 from collections.abc import Iterator
 
+from ..adapting.head import fit_head
 from ..base.console import say
 from ..base.files.locking import Lease
 from ..base.signals import Stopped, StopRequest, deferring_stop
@@ -21,14 +23,14 @@ from ..planning.source_records import unused_splits
 from ..planning.summary import say_summary
 from ..planning.validating import complete_learnt, record_learnt, validators
 from ..settings.data_refs import source_folder
-from ..settings.layers import TrainRequest
+from ..settings.layers import Choice, TrainRequest
 from ..settings.train import TrainFlags, TrainSettings
 from ..trainer.bad_records import BadRecords
 from ..trainer.distribute import strategies
 from ..trainer.distribute.cluster import Cluster
 from ..trainer.distribute.topology import is_evaluator
 from ..trainer.logdir import ownership
-from ..trainer.logdir.best import Best, Record, read_best
+from ..trainer.logdir.best import Best, Record, gives_best, read_best
 from ..trainer.logdir.checkpoints import Checkpoints, newest_valid_step
 from ..trainer.logdir.config import write_config
 from ..trainer.logdir.history import History, MetricsFile, Row, is_validated
@@ -47,6 +49,7 @@ class TrainingResult:
     best: Record | None
     first_metrics: Row  # The scores of the starting weights, if any were loaded.
     is_out_of_patience: bool
+    gives_best: bool  # Whether other commands take its best weights, and not its newest.
 
 
 def train(request: TrainRequest) -> TrainingResult | None:
@@ -60,9 +63,11 @@ def train(request: TrainRequest) -> TrainingResult | None:
             lease = stack.enter_context(ownership.claimed(logdir)) if cluster.is_chief else None
             if cluster.is_chief:
                 plan = plan_in_logdir(request, cluster)
+        chosen = json.loads(cluster.from_chief(json.dumps(plan.config.chosen).encode() if cluster.is_chief else b""))
         with cluster.together("start"):  # The others go second, to find the index that the chief has made.
             if not cluster.is_chief:
-                plan = plan_in_logdir(request, cluster)
+                settled = dataclasses.replace(request, chosen=tuple(Choice(**x) for x in chosen), is_settled=True)
+                plan = plan_in_logdir(settled, cluster)
             strategies.configure(cluster, plan.settings, plan.data.reads_local_files)
         cluster.require_agreement(plan.shared_facts())
         step, is_out_of_patience = plan.first_step, plan.cadence.is_out_of_patience(plan.validations_without_gain)
@@ -79,7 +84,8 @@ def train(request: TrainRequest) -> TrainingResult | None:
         if not cluster.is_chief:
             return None
         last, first = map(MetricsFile(logdir).last_row, (step, 0))
-        return TrainingResult(plan.settings, step, last, read_best(logdir, step), first, is_out_of_patience)
+        takes_best = gives_best(logdir, plan.config)
+        return TrainingResult(plan.settings, step, last, read_best(logdir, step), first, is_out_of_patience, takes_best)
 
 
 def plan_in_logdir(request: TrainRequest, cluster: Cluster) -> Plan:
@@ -101,6 +107,9 @@ def _train(plan: Plan, cluster: Cluster, lease: Lease | None) -> tuple[int, bool
                 record_learnt(plan)
                 write_config(settings.logdir, config)
         say_summary(plan, cluster, state, loaded)
+        if settings.fit_head and plan.train and loaded:
+            fit_head(plan.model(cluster, state), plan.train, stop_request)
+            state.ema.restart()
         loop = _assemble(plan, cluster, lease, state, stop_request, stack)
         loop.run(plan.validation_pending)
         if cluster.is_chief and (loop.step >= settings.max_iters or len(plan.train or ()) < LONG_WAIT):
@@ -128,7 +137,7 @@ def _assemble(
         if not step or plan.changes_steps:
             history.add_settings(step, settings)
         if best_by := plan.best_by():
-            best = Best(settings.logdir, state, *best_by, step)
+            best = Best(settings.logdir, state, *best_by, step, plan.config.rules.start_competes)
     progress = stack.enter_context(contextlib.closing(Progress(settings, step, plan.cadence.end, not cluster.is_chief)))
     profiler = Profiler(settings, cluster.is_chief, range(step + 1, plan.cadence.end + 1))
     stack.callback(profiler.close)
@@ -170,9 +179,10 @@ def closing_lines(result: TrainingResult) -> Iterator[str]:
     else:
         yield f"Stopped at step {step} of {length}{scores}. Run again without --stop_at to resume."
     if scores and is_validated(result.first_metrics):
-        yield f"The starting weights gave {describe_scores(result.first_metrics)}."
+        start = "The fitted head" if result.settings.fit_head else "The starting weights"
+        yield f"{start} gave {describe_scores(result.first_metrics)}."
     if (best := result.best) and best.step != step:
-        use = "other commands take" if result.is_out_of_patience else "--checkpoint=best picks"
+        use = "other commands take" if result.gives_best else "--checkpoint=best picks"
         yield f"The best {best.tag} was {best.score:.2%}, at step {best.step}; {use} those weights."
     if result.settings.source:
         yield from _offer_test_split(result.settings)

@@ -77,6 +77,7 @@ def train(
     *,
     logdir: str | os.PathLike[str] | None = None,
     recipe: str | os.PathLike[str] | None = None,
+    adapt: str | None = None,
     debug: bool | None = None,
     seed: int | None = None,
     train_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
@@ -136,6 +137,7 @@ def train(
     teacher: str | os.PathLike[str] | None = None,
     loss: str | None = None,
     zero_head: bool | None = None,
+    fit_head: bool | None = None,
     head_bias: float | None = None,
     dropout_rate: float | None = None,
     multi_label: bool | None = None,
@@ -195,6 +197,8 @@ def train(
     Args:
         logdir: Folder of the run. If it holds one, training resumes.
         recipe: A recipe's name, such as demo, or the path of a file of flags.
+        adapt: What to aim for in choosing a new run's weights, crops, flips and length from its training photos. One
+            of: none, speed, accuracy. Default: none.
         debug: Run eagerly. A new run also gets batch 4, 100 steps and short intervals.
         seed: Seeds the initial weights, the order of the data and all augmentation.
         train_file_pattern: Training records: globs or name@N, separated by commas.
@@ -258,6 +262,7 @@ def train(
         teacher: Distil from this model, which may be whatever --init_from takes; or none.
         loss: A classifier's loss. One of: softmax, sigmoid. Default: softmax.
         zero_head: Start a classifier's last kernel at zero.
+        fit_head: Before the first step, fit a new head on the features of the frozen backbone.
         head_bias: Initial value of a classifier's last bias. Multi-label: by the labels' frequency.
         dropout_rate: Dropout before a classifier's last layer.
         multi_label: Answer yes or no for each class. Records built with --label_separator turn it on.

@@ -51,7 +51,7 @@ def note_assumptions(weights: Pretrained, given: Collection[str], remedy: str = 
 
 
 def open_run(logdir: str, config: RunConfig, which: str = "", averaged: bool | None = None) -> Pretrained:
-    which = which or (BEST if best.ran_out_of_patience(logdir, config.settings.patience) else NEWEST)
+    which = which or (BEST if best.gives_best(logdir, config) else NEWEST)
     if which == BEST:
         record = best.read_best(logdir)
         if record is None:

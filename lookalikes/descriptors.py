@@ -9,7 +9,7 @@ from PIL import Image
 from ..base.console import progress_bar
 from ..base.errors import UserError
 from ..inference.encoder import Encoder
-from ..inference.model import open_model
+from ..inference.model import TrainedModel, open_model
 from ..models.tasks.task import unit_descriptors
 from ..retrieval.neighbours import nearest
 from ..settings.inference import ModelChoice
@@ -19,12 +19,7 @@ DEFAULT_WEIGHTS, _DEFAULT_SIDE = "hf:timm/resnet18.a1_in1k", 160
 
 
 class Embedder:
-    def __init__(
-        self, init_from: str = "", image_size: int = 0, plugin: tuple[str, ...] = (), devices: int = 1
-    ) -> None:
-        size = image_size or (0 if init_from else _DEFAULT_SIDE)
-        request = TrainRequest({"image_size": size} if size else {})
-        model = open_model(ModelChoice(init_from=init_from or DEFAULT_WEIGHTS, plugin=plugin, request=request), devices)
+    def __init__(self, model: TrainedModel) -> None:
         self.origin, self._side = model.origin, model.settings.image_size
         self._encoder = Encoder[np.ndarray](
             model.cluster, lambda pixels: (pixels,), lambda batch: unit_descriptors(model.task, model.normalise(batch))
@@ -50,6 +45,13 @@ class Embedder:
         rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
         rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, np.newaxis] + 1e-12
         return rows
+
+
+def open_embedder(init_from: str = "", image_size: int = 0, plugin: tuple[str, ...] = (), devices: int = 1) -> Embedder:
+    size = image_size or (0 if init_from else _DEFAULT_SIDE)
+    request = TrainRequest({"image_size": size} if size else {})
+    choice = ModelChoice(init_from=init_from or DEFAULT_WEIGHTS, plugin=plugin, request=request)
+    return Embedder(open_model(choice, devices))
 
 
 class Neighbours(NamedTuple):

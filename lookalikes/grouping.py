@@ -17,13 +17,13 @@ from ..datasets.images.reading import UnreadableImage, read_picture
 from ..datasets.photos.groups import connected_groups, firsts_of
 from ..datasets.photos.photo import Photo
 from .clustering import colours_of, lookalike_groups, scene_descriptors
-from .descriptors import DEFAULT_WEIGHTS, Embedder
+from .descriptors import DEFAULT_WEIGHTS, Embedder, open_embedder
 
 
 def with_lookalike_groups(photos: Sequence[Photo]) -> list[Photo]:
     """Each split by itself. The photos keep their order."""
     try:
-        embedder = Embedder()
+        embedder = open_embedder()
     except UserError:
         notice(f"{DEFAULT_WEIGHTS} cannot be downloaded, so look-alikes are told by their colours alone.")
         embedder = None

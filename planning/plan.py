@@ -2,9 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from typing import Any
 
+import numpy as np
+
+from ..adapting.choosing import Draft, choose_split, choose_training
 from ..base.calls import options_text, parse_options
 from ..base.console import notice
 from ..base.errors import UsageError, UserError
@@ -12,14 +16,14 @@ from ..base.files import storage
 from ..base.version import VERSION
 from ..datasets.photos.learnt import NOTHING
 from ..datasets.pipeline.fake_feed import sized_like_real_data
-from ..datasets.preprocessing.chain import preprocessing_pair
+from ..datasets.preprocessing.chain import Preprocessing, preprocessing_pair
 from ..datasets.records.conversion import conversion_for
 from ..datasets.records.identities import white_level_in
 from ..datasets.records.indexer import Indexer
 from ..datasets.records.record_set import RecordSet
 from ..datasets.records.shard_names import partial_sets
 from ..datasets.sets.locating import with_source_queries
-from ..datasets.sets.opening import OpenedData, open_run_data
+from ..datasets.sets.opening import OpenedData, RunData, open_run_data
 from ..evaluation.record_sets import refuse_learnt_sets
 from ..evaluation.validation import searching_if_unseen
 from ..inference import lineage
@@ -28,7 +32,6 @@ from ..models.backbones.registry import find_backbone
 from ..models.plugins import load_plugins, refuse_untrusted
 from ..models.tasks.registry import flags_of_other_tasks, task_class
 from ..models.tasks.task import has_own_descriptors
-from ..models.weights.fine_tuning import fine_tuning_settings
 from ..models.weights.pretrained import Pretrained
 from ..settings import resolution
 from ..settings.build import CLASS
@@ -36,6 +39,7 @@ from ..settings.data import LANDMARK_CLASSES
 from ..settings.data_refs import validates_on_source, with_anchored_paths
 from ..settings.forms import NONE, plugin_paths
 from ..settings.layers import TrainRequest
+from ..settings.options import Values
 from ..settings.recipes import is_shipped
 from ..settings.train import TrainFlags, TrainSettings
 from ..trainer.distribute import strategies
@@ -46,7 +50,7 @@ from ..trainer.logdir.config import FILE, RunConfig, read_config
 from ..trainer.logdir.releases import Rules
 from .planned_run import Plan, photos_searched
 from .source_records import has_only_queries, is_unlabelled, provide_records
-from .teacher import open_teacher
+from .teacher import Teacher, open_teacher
 
 
 def connect(request: TrainRequest, trains: bool = True) -> contextlib.AbstractContextManager[Cluster]:
@@ -65,48 +69,45 @@ def plan_run(
     owns_logdir: bool = False,
 ) -> Plan:
     """From the flags to the `TrainSettings`, once. The chief leaves the data's index in `shared_folder`."""
-    # The flags, over the stored run or over the recipe and the starting weights.
-    flags, weights = flags_and_weights(request, earlier, is_under_way=first_step > 0)
-    if is_unlabelled(flags):
-        flags = dataclasses.replace(flags, validation_split=NONE)
     rules = earlier.rules if earlier else Rules()
-    is_finished = earlier is not None and first_step >= earlier.settings.max_iters and _has_same_length(flags, earlier)
-    if teacher := None if is_finished else open_teacher(flags, rules.takes_best_teacher):
-        flags = dataclasses.replace(flags, **teacher.student_settings(flags, request.typed))
-    if earlier:
-        resume_rules.refuse_fixed_changes(earlier.settings, flags)
+    draft, teacher = _first_draft(request, earlier, first_step)
+    flags, is_finished = draft.flags, _is_finished(draft.flags, earlier, first_step)
+    chooses = flags.adapt != NONE and not (earlier or request.is_settled)
 
-    # What follows from the model and the devices.
+    # What follows from the model and the devices. These errors come before any wait for the data.
     task = task_class(flags.task)
-    flags = dataclasses.replace(flags, **task.derived_settings(flags, find_backbone(flags)))
     resolution.check_pairs(flags, request.typed, task.has_batch_loss(flags))
     derived: dict[str, Any] = {}
     derived["micro_batch_size"] = resolution.micro_batch_size(flags, request.typed, cluster.replicas)
     if flags.precision == "auto":
         derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
     resolution.check_batch_augmentation(flags, derived["micro_batch_size"])
-    pp_train, pp_eval = preprocessing_pair(flags, cluster.augments_on_device(flags), is_new=not earlier)
-    if weights and not earlier:
-        derived |= fine_tuning_settings(flags, request, weights)
-    for preprocessing in (pp_train, pp_eval) if flags.weight_source else ():
-        preprocessing.require_input(flags.value_range, weights.channels if weights else pp_train.channels)
+    pp_train, pp_eval = _preprocessing(draft, cluster, is_new=not earlier)
 
     # What follows from the data.
     searches = rules.validates_search and _validates_by_search(flags)
     inherited = lineage.inherited_by(flags) if owns_logdir and not earlier else None
     if flags.source and owns_logdir:
-        provide_records(flags, earlier, inherited or NOTHING, searches)
-    if searches and has_only_queries(flags):
-        flags = dataclasses.replace(flags, validation_split=NONE)
-    indexer = Indexer(
-        flags.cache_records, shared_folder, shares=cluster.is_chief, needs_groups=flags.images_per_class > 0
-    )
+        divide = functools.partial(choose_split, draft, searches, inherited or NOTHING) if chooses else None
+        provide_records(flags, earlier, inherited or NOTHING, searches, divide)
+    flags = draft.flags
+    unused: Values = {"validation_split": NONE} if searches and has_only_queries(flags) else {}
+    flags = dataclasses.replace(flags, **unused)
+    needs_groups = flags.images_per_class > 0 or (chooses and searches)
+    indexer = Indexer(flags.cache_records, shared_folder, shares=cluster.is_chief, needs_groups=needs_groups)
     data, train, examples = _open_data(with_source_queries(flags) if searches else flags, indexer)
     if searches and train and (searching := searching_if_unseen(data, train.labels)) is not data:
         data = searching
         if not flags.num_classes:
             data.classes.keep_first(int(train.labels.max()) + 1)
     searched = sum(map(len, set(data.retrieval.values()))) or photos_searched(flags, data, train) * searches
+    if chooses and isinstance(data, RunData) and len(data.train.labelled()):
+        choose_training(draft, data, searches, searched)
+        flags = dataclasses.replace(draft.flags, **unused)
+        pp_train, pp_eval = _preprocessing(draft, cluster, is_new=True)
+    request, weights = draft.request, draft.weights
+    if not earlier and flags.adapt != NONE and weights:
+        rules = dataclasses.replace(rules, start_competes=flags.fit_head or not task.has_classifier(flags))
     is_remote = train is not None and not train.is_local
     derived["num_classes"] = data.classes.count
     if flags.multi_label or (train and train.has_label_sets):
@@ -115,14 +116,14 @@ def plan_run(
             derived["head_bias"] = resolution.prior_bias(data.classes.examples_in(train).mean(), len(train))
     derived["shuffle_block"] = flags.shuffle_block or (resolution.REMOTE_SHUFFLE_BLOCK if is_remote else 1)
     derived |= resolution.run_length(flags, request.typed, examples)
-    if flags.source and not earlier and "eval_interval" not in request.typed:
+    if flags.source and not earlier and "eval_interval" not in {*request.typed, *request.from_choices}:
         derived["eval_interval"] = resolution.eval_interval(flags, derived["max_iters"], examples, searched)
 
     settings = TrainSettings(**vars(flags) | derived)
     config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
-    config = _with_origins(
-        dataclasses.replace(config, other_classes=data.classes.others, rules=rules), earlier, weights
-    )
+    chosen: list[Values] = earlier.chosen if earlier else [vars(each) for each in request.chosen]
+    config = dataclasses.replace(config, other_classes=data.classes.others, rules=rules, chosen=chosen)
+    config = _with_origins(config, earlier, weights)
     config = _with_reading(config, earlier, data, train)
     if config.rules.converts_records:
         pp_train, pp_eval = (each.converting(config.records_white_level) for each in (pp_train, pp_eval))
@@ -141,12 +142,46 @@ def plan_run(
         data.require_valid(settings.max_bad_records)
         for preprocessing in (pp_train, pp_eval):
             preprocessing.check_claims(settings.num_classes, data.label_keys)
+    if train and settings.fit_head:
+        resolution.check_fit_head(settings, len(np.unique(train.labels[train.labelled()])))
     resolution.note_unused(settings, request.typed, flags_of_other_tasks(settings.task))
     plan = Plan(config, earlier, data, train, pp_train, pp_eval, first_step, weights, teacher, searches, inherited)
     if train and inherited:
         refuse_learnt_sets(data, train, inherited | (plan.own_learnt or NOTHING))
     resolution.check_patience(settings, request.typed, plan.cadence.has_validation)
     return plan
+
+
+def _first_draft(request: TrainRequest, earlier: RunConfig | None, first_step: int) -> tuple[Draft, Teacher | None]:
+    """The flags, over the stored run or over the recipe and the starting weights."""
+    flags, weights = flags_and_weights(request, earlier, is_under_way=first_step > 0)
+    needed: Values = {"validation_split": NONE} if is_unlabelled(flags) else {}
+    takes_best = not earlier or earlier.rules.takes_best_teacher
+    if teacher := None if _is_finished(flags, earlier, first_step) else open_teacher(flags, takes_best):
+        needed = {**needed, **teacher.student_settings(flags, request.typed)}
+    if earlier:
+        resume_rules.refuse_fixed_changes(earlier.settings, dataclasses.replace(flags, **needed))
+
+    def completed(flags: TrainFlags) -> TrainFlags:
+        flags = dataclasses.replace(flags, **needed)
+        return dataclasses.replace(flags, **task_class(flags.task).derived_settings(flags, find_backbone(flags)))
+
+    def resolve(request: TrainRequest, weights: Pretrained | None) -> tuple[TrainFlags, Pretrained | None]:
+        flags, weights = flags_and_weights(request, None, is_under_way=False, opened=weights)
+        return completed(flags), weights
+
+    draft = Draft(request, completed(flags), weights, resolve)
+    if not earlier:
+        draft.suit_weights()
+    return draft, teacher
+
+
+def _preprocessing(draft: Draft, cluster: Cluster, is_new: bool) -> tuple[Preprocessing, Preprocessing]:
+    flags = draft.flags
+    pair = preprocessing_pair(flags, cluster.augments_on_device(flags), is_new)
+    for each in pair if flags.weight_source else ():
+        each.require_input(flags.value_range, draft.weights.channels if draft.weights else each.channels)
+    return pair
 
 
 def _validates_by_search(flags: TrainFlags) -> bool:
@@ -176,7 +211,7 @@ def earlier_run(request: TrainRequest, trains: bool = True) -> RunConfig | None:
 
 
 def flags_and_weights(
-    request: TrainRequest, earlier: RunConfig | None, is_under_way: bool
+    request: TrainRequest, earlier: RunConfig | None, is_under_way: bool, opened: Pretrained | None = None
 ) -> tuple[TrainFlags, Pretrained | None]:
     """Also runs the plugins. The pretrained weights are opened only if the run has no checkpoint yet."""
     flags, weights = given_flags(request, earlier), None
@@ -189,8 +224,9 @@ def flags_and_weights(
         origin = {name: getattr(earlier.settings, name) for name in ("init_from", "imagenet_checkpoint")}
         return dataclasses.replace(flags, **origin), None
     if flags.weight_source:
-        weights = open_weights(flags.weight_source).for_training()
-        note_assumptions(weights, {*request.typed, *request.from_recipe.keys() - {"value_range"}})
+        weights = opened or open_weights(flags.weight_source).for_training()
+        if not opened:
+            note_assumptions(weights, {*request.typed, *request.from_recipe.keys() - {"value_range"}})
         flags = given_flags(request, earlier, weights)
     if not earlier:
         options = task_class(flags.task).backbone_defaults(flags.backbone) | parse_options(flags.backbone_options)
@@ -240,7 +276,9 @@ def _with_origins(config: RunConfig, earlier: RunConfig | None, weights: Pretrai
     return dataclasses.replace(config, weights_revision=revision)
 
 
-def _has_same_length(flags: TrainFlags, earlier: RunConfig) -> bool:
+def _is_finished(flags: TrainFlags, earlier: RunConfig | None, first_step: int) -> bool:
+    if earlier is None or first_step < earlier.settings.max_iters:
+        return False
     return (flags.max_iters, flags.epochs) == (earlier.settings.max_iters, earlier.settings.epochs)
 
 

@@ -92,22 +92,15 @@ class Plan:
         searched = photos_searched(self.settings, self.data, self.train, is_whole) if self.searches else 0
         return Limits(largest if is_whole else min(largest, self.settings.validation_examples), searched)
 
+    def model(self, cluster: Cluster, state: TrainState) -> TrainedModel:
+        """As it stands at any moment of the run."""
+        settings, config = self.settings, self.config
+        parts = (state.task, find_backbone(settings), self.pp_eval, cluster, config.records_white_level)
+        return TrainedModel(settings.logdir, settings, config.class_names, *parts, rules=config.rules)
+
     def validator(self, cluster: Cluster, state: TrainState, learnt: Learnt, limits: Limits) -> Validator:
         assert self.train is not None
-        settings, names = self.settings, self.config.class_names
-        backbone = find_backbone(settings)
-        model = TrainedModel(
-            settings.logdir,
-            settings,
-            names,
-            state.task,
-            backbone,
-            self.pp_eval,
-            cluster,
-            self.config.records_white_level,
-            rules=self.config.rules,
-        )
-        return Validator(state.ema, scorers(model, self.data, self.train, learnt, limits))
+        return Validator(state.ema, scorers(self.model(cluster, state), self.data, self.train, learnt, limits))
 
     def shared_facts(self) -> dict[str, object]:
         """What all workers must see alike. Paths may differ between hosts."""

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,7 @@ from ..inference import lineage
 from ..lookalikes.grouping import with_lookalike_groups
 from ..models.tasks.registry import task_class
 from ..models.tasks.task import DESCRIPTORS
-from ..settings.build import DEFAULT_VALIDATION_SHARE, SOURCE_OPTIONS, BuildSettings
+from ..settings.build import DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT, SOURCE_OPTIONS, BuildSettings
 from ..settings.data_refs import source_folder, validates_on_source, without_scored_sets
 from ..settings.forms import extra_sets
 from ..settings.layers import TrainRequest
@@ -45,13 +45,19 @@ from ..trainer.logdir.resume_rules import START_ANEW
 
 _NO_CLASS = "unlabelled"
 _OWN_SPLITS = ".splits_of_run"
-_MOST_HELD_OUT = 10_000  # Enough to know a score to within a point.
 
 
-def provide_records(flags: TrainFlags, earlier: RunConfig | None, inherited: Learnt, searches: bool) -> None:
+def provide_records(
+    flags: TrainFlags,
+    earlier: RunConfig | None,
+    inherited: Learnt,
+    searches: bool,
+    divide: Callable[[Source], TrainFlags] | None = None,
+) -> None:
     """Builds them for a new run. A resumed run reads its source only if they were deleted.
 
-    A run that `searches` holds nothing out of a source with queries of its own, unless it is told to.
+    A run that `searches` holds nothing out of a source with queries of its own, unless it is told to. `divide`
+    gives the flags with the share and the kind of split that suit the source.
     """
     folder = source_folder(flags)
     if earlier:
@@ -71,9 +77,9 @@ def provide_records(flags: TrainFlags, earlier: RunConfig | None, inherited: Lea
         {VALIDATION, QUERY} if searches and not flags.validation_split_size else {VALIDATION}
     )
     if validates_on_source(flags) and not has_own:
-        settings = dataclasses.replace(
-            settings, validation_split_size=flags.validation_split_size or _default_share(source)
-        )
+        flags = divide(source) if divide else flags
+        share = flags.validation_split_size or _default_share(source)
+        settings = dataclasses.replace(settings, validation_split_size=share, split_by=flags.split_by)
     if earlier and not source.numbered:  # Its release may have numbered the classes otherwise.
         source = dataclasses.replace(
             source, class_names=list(dict.fromkeys([*earlier.class_names, *source.class_names]))
@@ -189,7 +195,7 @@ def _unlabelled(settings: BuildSettings) -> Source:
 
 def _default_share(source: Source) -> float:
     count = sum(image.split in ("", TRAIN) for image in source.images)
-    return min(DEFAULT_VALIDATION_SHARE, float(f"{_MOST_HELD_OUT / count:.2g}"))
+    return min(DEFAULT_VALIDATION_SHARE, float(f"{MOST_HELD_OUT / count:.2g}"))
 
 
 def _claim(folder: str, splits: set[str]) -> None:

@@ -1,8 +1,10 @@
 """The summary that a run prints at its start."""
 
 import os
+import shlex
 
 from ..base.console import counted, notice, say
+from ..base.errors import listing
 from ..models.tasks.registry import task_class
 from ..models.weights.loading import Loaded
 from ..settings.resolution import examples_per_step
@@ -47,6 +49,13 @@ def say_summary(
     if advice := unused_gpu_advice() if cluster.device_type == "CPU" else new_gpu_advice():
         rows["Warning"] = advice
     say("\n".join(f"{name:<8} {text}" for name, text in rows.items() if text))
+    if plan.config.chosen and not plan.first_step:
+        lines = [f"{_as_flag(each['setting'], each['value'])}\n      {each['reason']}" for each in plan.config.chosen]
+        say(f"Chosen for this run, unless you give other values:{listing(lines, len(lines))}")
+
+
+def _as_flag(name: str, value: object) -> str:
+    return f"--{name}" if value is True else f"--{name}={shlex.quote(str(value))}"
 
 
 def _describe_teacher(teacher: Teacher) -> str:

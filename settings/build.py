@@ -8,6 +8,7 @@ from ..base.files.paths import absolute
 from .options import FRACTION, FREE, POSITIVE, SEED, CommandSettings, Values, option, options_of
 
 DEFAULT_VALIDATION_SHARE = 0.2
+MOST_HELD_OUT = 10_000  # Enough to know a score to within a point.
 RANDOM, LOOKALIKE, CLASS = "random", "lookalike", "class"
 
 

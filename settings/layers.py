@@ -1,24 +1,38 @@
-"""What the user asked for, in layers: typed flags over a recorded run over --debug over a recipe."""
+"""What the user asked for, in layers: typed flags over a recorded run over --debug over choices over a recipe."""
 
 import dataclasses
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from ..base.calls import options_text, parse_options
 from ..base.errors import UsageError
 from .data import LANDMARK_CLASSES
 from .data_refs import names_real_data
+from .forms import NONE
 from .options import FORGOTTEN, Values, options_of
+from .recipes import is_shipped
 from .train import TrainFlags
 
 _OPTIONS = options_of(TrainFlags)
 
 
 @dataclasses.dataclass(frozen=True)
+class Choice:
+    """A setting that was derived from the data or the weights."""
+
+    setting: str
+    value: Any
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True)
 class TrainRequest:
     typed: Values = dataclasses.field(default_factory=dict)
     from_recipe: Values = dataclasses.field(default_factory=dict)
+    chosen: tuple[Choice, ...] = ()
+    is_settled: bool = False  # Another worker has made all choices.
 
     def __post_init__(self) -> None:
         for values in (self.typed, self.from_recipe):
@@ -33,15 +47,32 @@ class TrainRequest:
     def names_training_data(self) -> bool:
         return names_real_data(self.flags) or self.flags.fake_data
 
+    def is_open(self, name: str) -> bool:
+        """Whether a rule may choose this setting. A recipe of the user's own counts as typed, if it asks for rules."""
+        is_own = not is_shipped(self.typed.get("recipe", "")) and self.flags.adapt != NONE
+        given = {*self.typed, *(self.from_recipe if is_own else ()), *self._of_debug}
+        return not self.is_settled and not {name, _OPTIONS[name].excludes} & given
+
+    def choosing(self, choices: Sequence[Choice]) -> "TrainRequest":
+        """A later choice of a setting replaces the earlier."""
+        return dataclasses.replace(self, chosen=tuple({x.setting: x for x in (*self.chosen, *choices)}.values()))
+
+    @property
+    def from_choices(self) -> Values:
+        return {each.setting: each.value for each in self.chosen}
+
+    @property
+    def _of_debug(self) -> Values:
+        debugs = self.typed.get("debug", self.from_recipe.get("debug"))
+        return {name: each.debug for name, each in _OPTIONS.items() if debugs and each.debug is not None}
+
     def over_weights(self, suggested: Values, required: Values) -> TrainFlags:
         """The flags of a new run.
 
         What the weights suggest has the lowest priority; what they require beats a recipe.
         """
         _refuse_overriding(self.typed, required)
-        debugs = self.typed.get("debug", self.from_recipe.get("debug"))
-        debug = {name: each.debug for name, each in _OPTIONS.items() if debugs and each.debug is not None}
-        return _stack(suggested, self.from_recipe, debug, required, self.typed)
+        return _stack(suggested, self.from_recipe, self.from_choices, self._of_debug, required, self.typed)
 
     def over_run(self, recorded: Values, recorded_recipe: Values) -> TrainFlags:
         """The flags of a resumed run.

@@ -93,6 +93,7 @@ class ClassifierFlags:
         "softmax", "A classifier's loss.", choices=("softmax", "sigmoid"), from_weights=True, overrides_weights=True
     )
     zero_head: bool = option(False, "Start a classifier's last kernel at zero.")
+    fit_head: bool = option(False, "Before the first step, fit a new head on the features of the frozen backbone.")
     head_bias: float = option(
         0.0, "Initial value of a classifier's last bias. Multi-label: by the labels' frequency.", FIXED, _FINITE
     )

@@ -162,6 +162,14 @@ def check_pairs(flags: TrainFlags, typed: Values, has_batch_loss: bool) -> None:
         raise UsageError("With --images_per_class=1, a pair loss has no pair of one class. Use 2 or more.")
 
 
+def check_fit_head(flags: TrainFlags, classes_with_photos: int) -> None:
+    if flags.task != "classify" or flags.loss != "softmax" or not flags.weight_source or classes_with_photos < 2:
+        raise UsageError(
+            "--fit_head needs --task=classify, the softmax loss, photos of two or more classes and --init_from. "
+            "Leave it out."
+        )
+
+
 def check_patience(flags: TrainFlags, typed: Collection[str], has_validation: bool) -> None:
     if flags.patience and not has_validation:
         problem = f"--patience={flags.patience} counts validations, but the run has no validation data"

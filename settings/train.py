@@ -27,6 +27,7 @@ from .options import (
 STRATEGIES = ("auto", "mirrored", "multi_worker", "tpu")
 PRECISIONS = ("auto", "float32", "mixed_bfloat16", "mixed_float16")
 OPTIMIZERS = ("sgd", "adamw", "lamb", "lars")
+SPEED, ACCURACY = "speed", "accuracy"
 SCHEDULES = ("linear", "cosine", "constant", "step")
 
 
@@ -36,6 +37,12 @@ class RunFlags:
 
     logdir: str = option("", "Folder of the run. If it holds one, training resumes.", FORGOTTEN, is_path=True)
     recipe: str = option("", "A recipe's name, such as demo, or the path of a file of flags.", FREE, is_path=True)
+    adapt: str = option(
+        forms.NONE,
+        "What to aim for in choosing a new run's weights, crops, flips and length from its training photos.",
+        FREE,
+        choices=(forms.NONE, SPEED, ACCURACY),
+    )
     debug: bool = option(False, "Run eagerly. A new run also gets batch 4, 100 steps and short intervals.", ANNOUNCED)
     seed: int = option(0, "Seeds the initial weights, the order of the data and all augmentation.", FIXED, SEED)
 

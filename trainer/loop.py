@@ -215,12 +215,16 @@ class Loop:
         return scores
 
     def _validate_starting_weights(self) -> None:
-        """They do not compete for `best`, which must hold trained heads, nor count for --patience."""
+        """They compete for `best` only if they need no trained head, and never count for --patience."""
         scores = self._score(self.validator_at(0, False))
         if not all(map(math.isfinite, scores.values())):
             notice("the validation loss of the starting weights is not finite, so step 0 has no scores.")
         elif scores:
             self._log_scores(scores, "")
+            with self.cluster.together("save the best weights"):
+                if self.best and self.best.takes_start:
+                    self.best.consider(0, scores)
+                    self.best.settle()
 
     def _validate_late(self) -> None:
         if scores := self._validate():

@@ -47,7 +47,7 @@ class ResNet18(nn.Sequential):
 
 class Photos(torch.utils.data.Dataset):
     def __init__(self, folder: Path, is_training: bool) -> None:
-        self._paths, self._is_training = sorted(folder.glob("*/*.jpg")), is_training
+        self._paths, self._is_training = sorted(folder.glob("*/*")), is_training
         self.classes = sorted(each.name for each in folder.iterdir() if each.is_dir())
 
     def __len__(self) -> int:

@@ -1,14 +1,12 @@
 """Adapts a recipe to the weights that replace its own. docs/results.md has the runs that these settings come from."""
 
 import re
-import shlex
+from collections.abc import Iterator
 
 import numpy as np
 
-from ...base.console import notice
 from ...base.files.paths import absolute
-from ...settings.layers import TrainRequest
-from ...settings.options import Values
+from ...settings.layers import Choice, TrainRequest
 from ...settings.train import TrainFlags
 from ..weight_names import BACKBONE, is_in_backbone
 from .hub import is_on_hub
@@ -19,22 +17,19 @@ _STEP_WITH_BATCH_NORM, _STEP_WITHOUT = 0.013, 0.004
 _FROZEN_SHARE_OF_VIT = 2 / 3
 
 
-def fine_tuning_settings(flags: TrainFlags, request: TrainRequest, weights: Pretrained) -> Values:
-    """Nothing, unless the recipe's learning rate shows that it was written for another kind of weights."""
-    typed, own = request.typed, request.from_recipe.get("init_from")
+def fine_tuning_choices(flags: TrainFlags, request: TrainRequest, weights: Pretrained) -> Iterator[Choice]:
+    """None, unless the recipe's learning rate shows that it was written for another kind of weights."""
+    own = request.from_recipe.get("init_from")
     is_swapped = own is not None and _model_of(own) != _model_of(flags.init_from)
-    if not is_swapped or flags.optimizer != "adamw" or "initial_lr" in typed or not flags.initial_lr:
-        return {}
+    if not is_swapped or flags.optimizer != "adamw" or "initial_lr" in request.typed or not flags.initial_lr:
+        return
     scale = float(f"{_best_rate(weights.tensors) / flags.initial_lr:.1g}")
-    if not 0 < scale < request.from_recipe.get("backbone_lr_scale", 1):
-        return {}
-    changes: dict[str, object] = {"backbone_lr_scale": scale}
-    if flags.freeze != BACKBONE.rstrip("/") and (lower_blocks := _lower_blocks(weights.tensors)):
-        changes["freeze"] = "|".join(filter(None, (flags.freeze, lower_blocks)))
-    if changes := {name: value for name, value in changes.items() if name not in typed}:
-        added = " ".join(f"--{name}={shlex.quote(str(value))}" for name, value in changes.items())
-        notice(f"the recipe was written for other weights. For these it takes {added}, unless you give other values.")
-    return changes
+    if 0 < scale < request.from_recipe.get("backbone_lr_scale", 1):
+        yield Choice("backbone_lr_scale", scale, "the rate that suits these weights")
+        if flags.freeze != BACKBONE.rstrip("/") and (lower_blocks := _lower_blocks(weights.tensors)):
+            # What the recipe freezes of its own backbone has no meaning here.
+            kept = "" if flags.freeze.startswith(BACKBONE) else flags.freeze
+            yield Choice("freeze", "|".join(filter(None, (kept, lower_blocks))), "a ViT needs only its top third")
 
 
 def _model_of(source: str) -> str:

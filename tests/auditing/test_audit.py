@@ -55,7 +55,7 @@ class ColourEmbedder:
 
 @pytest.fixture
 def colour_embedder(monkeypatch):
-    monkeypatch.setattr("evenstep.commands.audit.Embedder", ColourEmbedder)
+    monkeypatch.setattr("evenstep.commands.audit.open_embedder", ColourEmbedder)
 
 
 @pytest.fixture(scope="module")

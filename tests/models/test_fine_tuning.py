@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 
+from evenstep.adapting.choosing import Draft
 from evenstep.flags import parse
-from evenstep.models.weights.fine_tuning import fine_tuning_settings
 from evenstep.models.weights.pretrained import Pretrained
 from evenstep.settings.data_refs import with_anchored_paths
 from tests.harness import arguments, config, quick_run
@@ -22,7 +22,11 @@ VIT |= dict.fromkeys(("backbone/positions", "backbone/token_position", "backbone
 
 def adapted(tensors, recipe="finetune", init_from="other", **typed):
     request = parse("train", arguments(recipe=recipe, logdir="x", init_from=init_from, **typed))
-    return fine_tuning_settings(with_anchored_paths(request.flags), request, Pretrained(tensors, {}, {}))
+    draft = Draft(
+        request, with_anchored_paths(request.flags), Pretrained(tensors, {}, {}), lambda new, old: (new.flags, old)
+    )
+    draft.suit_weights()
+    return draft.request.from_choices
 
 
 def test_the_rate_follows_the_kernels_and_is_never_raised():
@@ -55,5 +59,5 @@ def test_a_recipes_own_weights_may_be_a_relative_path_or_have_a_revision(tmp_pat
 def test_the_same_command_resumes_with_them(records, tmp_path):
     flags = {"recipe": "finetune", "init_from": "hf:facebook/dinov2-small", "train_file_pattern": records / "train-*"}
     flags |= {"logdir": tmp_path, "max_iters": 2, "batch_size": 2}
-    assert "it takes --backbone_lr_scale=0.1," in quick_run(stop_at=1, **flags).err
+    assert "  --backbone_lr_scale=0.1\n" in quick_run(stop_at=1, **flags).err
     assert "changes from" not in quick_run(**flags).err and config(tmp_path)["backbone_lr_scale"] == 0.1

@@ -75,6 +75,12 @@ class Cluster:
         """The numbers of every process, a row each. All processes must call it at the same point."""
         return np.array([numbers], np.int64)
 
+    def from_chief(self, content: bytes) -> bytes:
+        """The chief's content, on every process. All processes must call it at the same point."""
+        size = self.exchange([len(content) * self.is_chief]).max()
+        words = np.frombuffer((content * self.is_chief).ljust(size // 8 * 8 + 8, b"\0"), np.int64)
+        return self.exchange(words).sum(axis=0).tobytes()[:size]
+
     def place_among_processes(self) -> tuple[int, int]:
         """This one's row in what `exchange` gives, and their number. All processes must call it at the same point."""
         tokens = self.exchange([token := secrets.randbits(62)])[:, 0].tolist()

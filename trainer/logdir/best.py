@@ -16,6 +16,8 @@ from ...base.files.json_data import from_json
 from ...base.files.outputs import MARK
 from ..step.state import TrainState
 from ..validation import AVERAGED, PREFIX
+from .checkpoints import saved_steps
+from .config import RunConfig
 from .history import MetricsFile, is_validated
 
 FOLDER = "best"
@@ -47,9 +49,15 @@ def validations_since(best: Record, logdir: str, up_to_step: int) -> int:
     return sum(map(is_validated, itertools.takewhile(lambda row: row["step"] > best.step, rows)))
 
 
-def ran_out_of_patience(logdir: str, patience: int) -> bool:
-    best = read_best(logdir) if patience else None
-    return best is not None and validations_since(best, logdir, sys.maxsize) >= patience
+def gives_best(logdir: str, config: RunConfig) -> bool:
+    """Whether the best weights stand for the run: if --patience has run out, or the newest are worse than its start."""
+    patience = config.settings.patience
+    if not (best := read_best(logdir) if patience or config.rules.start_competes else None):
+        return False
+    if 0 < patience <= validations_since(best, logdir, sys.maxsize):
+        return True
+    scores = [row[best.tag] for row in MetricsFile(logdir).rows_back_from(sys.maxsize) if best.tag in row]
+    return config.rules.start_competes and (not saved_steps(logdir) or scores[:1] < scores[-1:])
 
 
 def _read_record(prefix: str) -> Record:
@@ -64,12 +72,15 @@ def _read_record(prefix: str) -> Record:
 class Best:
     """The previous best is kept until a checkpoint follows the new one, since a run may resume from before that."""
 
-    def __init__(self, logdir: str, state: TrainState, score_name: str, data: str, step: int) -> None:
+    def __init__(
+        self, logdir: str, state: TrainState, score_name: str, data: str, step: int, takes_start: bool = False
+    ) -> None:
+        self.takes_start = takes_start  # Whether the weights of step 0 compete.
         self._logdir = logdir
         self._data = data
         self._score_name = score_name
         self._checkpoint = tf.train.Checkpoint(model=state.task, **{MARK: tf.Module()}, **state.ema.for_checkpoint())
-        self._record = self._settled = read_best(logdir, step)
+        self._record = self._settled = read_best(logdir, step) if step else None
         storage.discard_temporaries(os.path.join(logdir, FOLDER))
         self._prune()
 

@@ -37,6 +37,7 @@ class RunConfig:
     records_white_level: float = 0.0  # By which its training images of more than 8 bits were read.
     teacher_revision: str = ""
     held_out_digest: str = ""  # Of the validation records that were made from its --source.
+    chosen: list[Values] = dataclasses.field(default_factory=list)  # Each with `setting`, `value` and `reason`.
 
 
 def write_config(logdir: str, config: RunConfig) -> None:
@@ -96,6 +97,7 @@ def _from_document(document: dict[str, Any]) -> RunConfig:
         field(document, "records_white_level", float),
         field(document, "teacher_revision", str),
         field(document, "held_out_digest", str),
+        field(document, "chosen", list[dict]),
     )
 
 

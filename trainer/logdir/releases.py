@@ -18,6 +18,7 @@ class Rules:
     reads_layouts: bool = True  # Its --source is not read `as_in_0_3`.
     finds_white_level: bool = True  # It has one or has learnt no deep image, so new ones may bring their own.
     converts_records: bool = False  # Its records, by others, hold turned, transparent or deep images.
+    start_competes: bool = False  # Its model at step 0 is whole, and is taken if training only makes it worse.
 
 
 MEANT_BY_FORMAT: dict[int, dict[str, Any]] = {
@@ -36,5 +37,6 @@ MEANT_BY_FORMAT: dict[int, dict[str, Any]] = {
     2: {
         **{"label_pattern": "", "records_white_level": 0.0, "teacher_revision": "", "held_out_digest": ""},
         **{"descriptor_loss": "arcface", "sub_centers": 1, "class_sample_rate": 1.0, "images_per_class": 0},
+        **{"adapt": "none", "fit_head": False, "chosen": []},
     },
 }

@@ -25,6 +25,11 @@ class Ema:
     def for_checkpoint(self) -> dict[str, dict[str, tf.Variable]]:
         return {"ema": dict(self._averages)} if self else {}
 
+    def restart(self) -> None:
+        """From the weights as they are now."""
+        for name, average in self._averages.items():
+            average.assign(self._variables[name].read_value())
+
     def update(self, steps_taken: tf.Tensor) -> None:
         """The decay warms up, or the initial weights would linger for thousands of steps."""
         steps = tf.cast(steps_taken, tf.float32)

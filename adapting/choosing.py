@@ -1,0 +1,94 @@
+"""Applies the rules in turn, each to the flags that those before it have left."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from ..datasets.photos.learnt import Learnt
+from ..datasets.photos.splits import TRAIN
+from ..datasets.sets.opening import RunData
+from ..datasets.sources.source import Source
+from ..models.backbones.registry import find_backbone
+from ..models.weights.fine_tuning import fine_tuning_choices
+from ..models.weights.pretrained import Pretrained
+from ..settings import resolution
+from ..settings.layers import Choice, TrainRequest
+from ..settings.train import TrainFlags
+from . import rules
+from .fingerprint import fingerprint_of
+
+# Whoever sets one of these has a certain network in mind.
+_ABOUT_WEIGHTS = ("backbone", "backbone_options", "freeze", "initial_lr", "backbone_lr_scale", "optimizer", "teacher")
+_ABOUT_ARCFACE = ("sub_centers", "class_sample_rate", "delg_arcface_margin", "delg_scale_factor_init")
+
+
+@dataclasses.dataclass
+class Draft:
+    """A new run's flags, while more and more of them are chosen."""
+
+    request: TrainRequest
+    flags: TrainFlags
+    weights: Pretrained | None
+    resolve: Callable[[TrainRequest, Pretrained | None], tuple[TrainFlags, Pretrained | None]]
+
+    def take(self, choices: Iterable[Choice]) -> None:
+        """Passes over those that the user or the weights have made already."""
+        required = self.weights.required if self.weights else {}
+        if taken := [each for each in choices if self.request.is_open(each.setting) and each.setting not in required]:
+            self.request = self.request.choosing(taken)
+            is_swapped = any(each.setting == "init_from" for each in taken)
+            self.flags, self.weights = self.resolve(self.request, None if is_swapped else self.weights)
+
+    def leaves_open(self, *names: str) -> bool:
+        return all(map(self.request.is_open, names))
+
+    def suit_weights(self) -> None:
+        if self.weights:
+            self.take(fine_tuning_choices(self.flags, self.request, self.weights))
+
+
+def choose_split(draft: Draft, searches: bool, inherited: Learnt, source: Source) -> TrainFlags:
+    photos = [each for each in source.images if each.split in ("", TRAIN)]
+    has_one_label = all(len(each.classes) == 1 for each in photos)
+    sizes = collections.Counter(each.class_name for each in photos)
+    draft.take(rules.for_split([*sizes.values()], searches and has_one_label and not len(inherited.identities)))
+    return draft.flags
+
+
+def choose_training(draft: Draft, opened: RunData, searches: bool, searched: int) -> None:
+    """`searched` is the number of photos that a validation describes for search."""
+    train = opened.train
+    data = fingerprint_of(train, draft.flags, draft.weights)
+    if draft.leaves_open("value_range", "imagenet_checkpoint", *_ABOUT_WEIGHTS):
+        draft.take(rules.for_weights(data, searches))
+        draft.suit_weights()
+    if not (backbone := find_backbone(draft.flags)).has_one_size:
+        draft.take(rules.for_size(data, draft.flags, backbone.min_image_size))
+    draft.take(each for each in rules.for_view(data) if draft.flags.use_augmentation or each.setting == "pp_eval")
+    if not (train.is_multi_label or draft.flags.multi_label or draft.flags.teacher):
+        (_choose_loss if searches else _choose_head)(draft, data)
+    if draft.leaves_open("epochs", "max_iters") and draft.flags.epochs:
+        draft.take(rules.for_length(data, draft.flags, is_vit=draft.flags.backbone.startswith("vit_")))
+    steps = resolution.run_length(dataclasses.replace(draft.flags, warmup_steps=0), (), len(train))["max_iters"]
+    classified = sum(min(len(each), draft.flags.validation_examples) for each in opened.validations.values())
+    # Search describes a photo at three scales, and a classifier once and without gradients.
+    draft.take(rules.for_schedule(draft.flags, steps, 2 * searched + -(-classified // 2)))
+
+
+def _choose_loss(draft: Draft, data: rules.Fingerprint) -> None:
+    flags = draft.flags
+    is_delg = flags.task == "delf" and flags.delg_global_features
+    has_pairs = resolution.examples_per_step(flags) % 4 == 0 and resolution.examples_per_step(flags) >= 8
+    is_mixed = flags.mixup_alpha or flags.cutmix_alpha or flags.class_balance or flags.images_per_class == 1
+    if is_delg and has_pairs and not is_mixed and draft.leaves_open("descriptor_loss", *_ABOUT_ARCFACE):
+        draft.take(rules.for_search(data))
+
+
+def _choose_head(draft: Draft, data: rules.Fingerprint) -> None:
+    flags = draft.flags
+    if flags.task != "classify" or flags.loss != "softmax" or not draft.weights:
+        return
+    if draft.leaves_open("zero_head", "head_bias") and not draft.weights.logdir:  # A run's head knows its classes.
+        draft.take(rules.for_head(data))
+    if draft.flags.fit_head and flags.optimizer == "adamw" and draft.leaves_open("initial_lr", "backbone_lr_scale"):
+        draft.take(rules.for_fitted_head(draft.flags))

@@ -1,0 +1,142 @@
+"""What a recipe with --adapt makes of the training data. docs/results.md has the runs that these rules come from."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+
+from ..settings.build import CLASS, DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT
+from ..settings.layers import Choice
+from ..settings.resolution import examples_per_step
+from ..settings.train import SPEED, TrainFlags
+
+CENTRE = 0.75  # Of the shorter side: what is left of a photo whose subject is in its middle.
+FOR_CLASSES, FOR_SEARCH = "hf:timm/vit_small_patch16_224.augreg_in21k", "hf:facebook/dinov2-small"
+_ENOUGH_TO_JUDGE = 30
+_FAMILIAR = 2.3  # Signs and drawings stay below 2, and photos of things reach 3 and more.
+_ENOUGH_HELD_OUT, _LEAST_HELD_OUT_SHARE = 300, 0.1
+_MANY_CLASSES, _MOST_FITTED_CLASSES = 100, 5000
+_LEAST_SIDE = 160
+_FITTED_HEAD_RATE = 1e-3
+_MOST_VALIDATIONS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Fingerprint:
+    examples: int
+    classes: int
+    usual_class_size: int
+    side: float  # Of a square with the area of the median photo.
+    aspect: float  # The median photo's width over its height.
+    elongation: float  # The long side over the short one, which a tenth of the photos exceed.
+    # For each class of a sample, the thumbnails whose nearest other one has that class; and the same of their mirrors.
+    recognised: Sequence[int]
+    recognised_in_mirror: Sequence[int]
+    # How many photos searched for their class in a sample, and their mean average precision by what was compared.
+    judged: int
+    by_chance: float
+    by_thumbnails: float
+    by_network: float
+    by_network_on_centres: float
+
+    @property
+    def is_familiar(self) -> bool:
+        """Whether pretraining has taught the network much about such pictures, as about objects and not about signs."""
+        lead, plain_lead = self.by_network - self.by_chance, self.by_thumbnails - self.by_chance
+        return self.judged >= _ENOUGH_TO_JUDGE and lead > max(_FAMILIAR * plain_lead, 0.02)
+
+
+def for_split(class_sizes: Sequence[int], may_hold_out_classes: bool) -> Iterator[Choice]:
+    """These come first, since all others may look only at the photos that are left to train on."""
+    count = sum(class_sizes)
+    share = min(DEFAULT_VALIDATION_SHARE, max(_LEAST_HELD_OUT_SHARE, _ENOUGH_HELD_OUT / count), MOST_HELD_OUT / count)
+    yield Choice("validation_split_size", float(f"{share:.2g}"), f"enough of {count:,} photos for an honest score")
+    if may_hold_out_classes and sum(size >= 4 for size in class_sizes) >= _MANY_CLASSES:
+        yield Choice("split_by", CLASS, f"{len(class_sizes):,} classes are enough to score search on unseen ones")
+
+
+def for_weights(data: Fingerprint, searches: bool) -> Iterator[Choice]:
+    if data.is_familiar:
+        lead = f"mAP {data.by_network:.0%} against {data.by_thumbnails:.0%} by thumbnails"
+        yield Choice("init_from", FOR_SEARCH if searches else FOR_CLASSES, f"pretraining knows such pictures: {lead}")
+
+
+def for_size(data: Fingerprint, flags: TrainFlags, multiple: int) -> Iterator[Choice]:
+    """`multiple` is the side of the backbone's patch, or its stride."""
+    size = multiple * math.ceil(max(data.side, _LEAST_SIDE) / multiple)
+    if size < flags.image_size:
+        yield Choice("image_size", size, f"the photos have about {data.side:.0f} pixels a side")
+
+
+def for_view(data: Fingerprint) -> Iterator[Choice]:
+    flip, about_mirror = _flip(data)
+    resampling = '"bicubic", antialias=True'
+    scores = f"mAP {data.by_network_on_centres:.0%} against {data.by_network:.0%}"
+    if data.judged >= _ENOUGH_TO_JUDGE and data.elongation < 2 and data.by_network_on_centres >= data.by_network:
+        # Training crops magnify things, so validation does too (Touvron et al., 2019).
+        scored = f"resize_small({{image_size/{CENTRE}}}, {resampling})|central_crop({{image_size}})"
+        crop, about_crop = "area_min=40", f"a photo's centre tells its class as well as all of it ({scores})"
+    else:
+        is_mild = data.elongation < 2 and data.by_network_on_centres > 0.8 * data.by_network
+        ratios = f"ratio_min={0.75 * data.aspect:.3g}, ratio_max={1.33 * data.aspect:.3g}"
+        scored, crop = f"resize({{image_size}}, {resampling})", f"area_min={65 if is_mild else 90}, {ratios}"
+        about_crop = _why_whole(data, scores)
+    train = f"decode_jpeg_and_inception_crop({{image_size}}, {crop}, method={resampling}){flip}|{{value_range}}"
+    yield Choice("pp_train", train, about_mirror)
+    yield Choice("pp_eval", f"decode(precise=True)|{scored}|{{value_range}}", about_crop)
+
+
+def _why_whole(data: Fingerprint, scores: str) -> str:
+    if data.elongation >= 2:
+        return f"no crop, as photos are up to {data.elongation:.1f} times as long as they are wide"
+    if data.judged < _ENOUGH_TO_JUDGE:
+        return "no crop, as there are too few photos to tell whether their centres suffice"
+    return f"no crop, as a photo's centre tells its class less well than all of it ({scores})"
+
+
+def _flip(data: Fingerprint) -> tuple[str, str]:
+    """A wrong flip costs whole classes, and a missed one next to nothing. So it takes evidence to flip."""
+    before, after = sum(data.recognised), sum(data.recognised_in_mirror)
+    if before < _ENOUGH_TO_JUDGE:
+        return "", "no flips, as too few photos tell whether a mirror image keeps its class"
+    pairs = zip(data.recognised, data.recognised_in_mirror, strict=True)
+    if after < 0.8 * before:
+        return "", f"no flips, as a mirror takes {1 - after / before:.0%} of the recognised thumbnails from their class"
+    if any(own >= 6 and mirrored <= own / 4 for own, mirrored in pairs):
+        return "", "no flips, as some class is not recognised in a mirror"
+    return "|flip_lr", "flips, as a mirror image keeps its class"
+
+
+def for_search(data: Fingerprint) -> Iterator[Choice]:
+    yield Choice("descriptor_loss", "supcon", "a pair loss has no class centres to learn first")
+    if data.usual_class_size < 4:
+        yield Choice("images_per_class", 2, f"the usual class has only {data.usual_class_size}")
+
+
+def for_head(data: Fingerprint) -> Iterator[Choice]:
+    if data.is_familiar and 1 < data.classes <= _MOST_FITTED_CLASSES:
+        yield Choice("fit_head", True, "the frozen network's features are worth a classifier of their own")
+
+
+def for_fitted_head(flags: TrainFlags) -> Iterator[Choice]:
+    """The backbone's own rate stays as it was."""
+    scale = flags.initial_lr * flags.backbone_lr_scale / _FITTED_HEAD_RATE
+    yield Choice("initial_lr", _FITTED_HEAD_RATE, "a fitted head needs only small steps")
+    yield Choice("backbone_lr_scale", float(f"{scale:.2g}"), "the rate that suits these weights")
+
+
+def for_length(data: Fingerprint, flags: TrainFlags, is_vit: bool) -> Iterator[Choice]:
+    """For a recipe whose --epochs were written for a ResNet-18 with a new head."""
+    is_quick = flags.adapt == SPEED
+    epochs, least = flags.epochs / (4 if is_quick and is_vit else 1), 50 if is_quick else 100
+    if epochs * data.examples < least * examples_per_step(flags):
+        yield Choice("max_iters", least, f"the fewest steps that are worth taking, for {data.examples:,} photos")
+    elif epochs != flags.epochs:
+        yield Choice("epochs", epochs, "a ViT learns in fewer passes, each of which takes longer")
+
+
+def for_schedule(flags: TrainFlags, steps: int, validation_cost: int) -> Iterator[Choice]:
+    """`validation_cost` is the number of training examples that take as long as one validation."""
+    yield Choice("warmup_steps", steps // 10, f"a tenth of {steps:,} steps")
+    if validation_cost and not flags.patience:
+        count = min(_MOST_VALIDATIONS, max(1, steps * examples_per_step(flags) // (10 * validation_cost)))
+        yield Choice("eval_interval", -(-steps // count), "so that validating takes little of the time")
