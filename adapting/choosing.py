@@ -13,7 +13,7 @@ from ..models.weights.fine_tuning import fine_tuning_choices
 from ..models.weights.pretrained import Pretrained
 from ..settings import resolution
 from ..settings.layers import Choice, TrainRequest
-from ..settings.train import TrainFlags
+from ..settings.train import SPEED, TrainFlags
 from . import rules
 from .fingerprint import fingerprint_of
 
@@ -59,8 +59,8 @@ def choose_training(draft: Draft, opened: RunData, searches: bool, searched: int
     """`searched` is the number of photos that a validation describes for search."""
     train = opened.train
     data = fingerprint_of(train, draft.flags, draft.weights)
-    if draft.leaves_open("value_range", "imagenet_checkpoint", *_ABOUT_WEIGHTS):
-        draft.take(rules.for_weights(data, searches))
+    if draft.leaves_open("init_from", "value_range", *_ABOUT_WEIGHTS):
+        draft.take(rules.for_weights(data, draft.flags))
         draft.suit_weights()
     if not (backbone := find_backbone(draft.flags)).has_one_size:
         draft.take(rules.for_size(data, draft.flags, backbone.min_image_size))
@@ -68,7 +68,7 @@ def choose_training(draft: Draft, opened: RunData, searches: bool, searched: int
     if not (train.is_multi_label or draft.flags.multi_label or draft.flags.teacher):
         (_choose_loss if searches else _choose_head)(draft, data)
     if draft.leaves_open("epochs", "max_iters") and draft.flags.epochs:
-        draft.take(rules.for_length(data, draft.flags, is_vit=draft.flags.backbone.startswith("vit_")))
+        draft.take(rules.for_length(data, draft.flags))
     steps = resolution.run_length(dataclasses.replace(draft.flags, warmup_steps=0), (), len(train))["max_iters"]
     classified = sum(min(len(each), draft.flags.validation_examples) for each in opened.validations.values())
     # Search describes a photo at three scales, and a classifier once and without gradients.
@@ -89,6 +89,10 @@ def _choose_head(draft: Draft, data: rules.Fingerprint) -> None:
     if flags.task != "classify" or flags.loss != "softmax" or not draft.weights:
         return
     if draft.leaves_open("zero_head", "head_bias") and not draft.weights.logdir:  # A run's head knows its classes.
-        draft.take(rules.for_head(data))
-    if draft.flags.fit_head and flags.optimizer == "adamw" and draft.leaves_open("initial_lr", "backbone_lr_scale"):
+        draft.take(rules.for_head(data, flags))
+    if not (draft.flags.fit_head and draft.leaves_open("initial_lr", "backbone_lr_scale")):
+        return
+    if flags.adapt == SPEED and draft.leaves_open("max_iters", "freeze", "warmup_steps", "patience"):
+        draft.take(rules.for_head_alone())
+    elif flags.optimizer == "adamw":
         draft.take(rules.for_fitted_head(draft.flags))

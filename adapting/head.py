@@ -20,7 +20,7 @@ from ..scoring.retrieval import Described
 from .sample import sample_of
 
 _MOST_PHOTOS = 20_000
-_STRENGTHS = 4.0 ** np.arange(-1, 8)  # scikit-learn's C, for features of unit length: from the firmest penalty on.
+_STRENGTHS = 4.0 ** np.arange(-1, 7)  # scikit-learn's C times the features' width, from the firmest penalty on.
 _USUAL_STRENGTHS = 5  # With nothing to hold out, the path ends after so many.
 _ABSENT = -20.0  # The logit of a class without photos, below that of the others' mean.
 
@@ -97,11 +97,14 @@ def _path(
 
     mean, spread = features.mean(axis=0), features.std(axis=0)
     # A feature that hardly varies here would get a huge weight, and wreck the head once fine-tuning moves it.
-    scale = (spread + spread.mean() / 4 + 1e-12) * features.shape[1] ** 0.5
-    standardised, regression = ((features - mean) / scale).astype(np.float32), LogisticRegression(warm_start=True)
+    scale = spread + spread.mean() / 4 + 1e-12
+    standardised, regression = (
+        ((features - mean) / scale).astype(np.float32),
+        LogisticRegression(tol=1e-5, warm_start=True),
+    )
     for strength in strengths:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression.set_params(C=strength).fit(standardised, labels, weights)
+            regression.set_params(C=strength / len(mean)).fit(standardised, labels, weights)
         rows = np.column_stack([regression.coef_, regression.intercept_])
         rows = np.vstack([-rows, rows]) / 2 if len(rows) == 1 else rows  # Two classes get one logit.
         kernel, bias = np.zeros((len(mean), classes), np.float32), np.full(classes, _ABSENT, np.float32)

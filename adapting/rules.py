@@ -4,13 +4,15 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+from ..models.weights.fine_tuning import also_freezing
 from ..settings.build import CLASS, DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT
 from ..settings.layers import Choice
 from ..settings.resolution import examples_per_step
 from ..settings.train import SPEED, TrainFlags
 
 CENTRE = 0.75  # Of the shorter side: what is left of a photo whose subject is in its middle.
-FOR_CLASSES, FOR_SEARCH = "hf:timm/vit_small_patch16_224.augreg_in21k", "hf:facebook/dinov2-small"
+STRONG_WEIGHTS = "hf:timm/convnext_tiny.fb_in22k"
+_ITS_LOWER_BLOCKS = "backbone/(.*stem|stage[12]_|stage3_[0-5]/)"  # 12 of 18.
 _ENOUGH_TO_JUDGE = 30
 _FAMILIAR = 2.3  # Signs and drawings stay below 2, and photos of things reach 3 and more.
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT_SHARE = 300, 0.1
@@ -40,9 +42,12 @@ class Fingerprint:
 
     @property
     def is_familiar(self) -> bool:
-        """Whether pretraining has taught the network much about such pictures, as about objects and not about signs."""
+        """Whether pretraining has taught the network much about such pictures, as about objects and not about signs.
+
+        Without evidence it is assumed, since a few photos could teach a network little else.
+        """
         lead, plain_lead = self.by_network - self.by_chance, self.by_thumbnails - self.by_chance
-        return self.judged >= _ENOUGH_TO_JUDGE and lead > max(_FAMILIAR * plain_lead, 0.02)
+        return self.judged < _ENOUGH_TO_JUDGE or lead > max(_FAMILIAR * plain_lead, 0.02)
 
 
 def for_split(class_sizes: Sequence[int], may_hold_out_classes: bool) -> Iterator[Choice]:
@@ -54,10 +59,16 @@ def for_split(class_sizes: Sequence[int], may_hold_out_classes: bool) -> Iterato
         yield Choice("split_by", CLASS, f"{len(class_sizes):,} classes are enough to score search on unseen ones")
 
 
-def for_weights(data: Fingerprint, searches: bool) -> Iterator[Choice]:
-    if data.is_familiar:
-        lead = f"mAP {data.by_network:.0%} against {data.by_thumbnails:.0%} by thumbnails"
-        yield Choice("init_from", FOR_SEARCH if searches else FOR_CLASSES, f"pretraining knows such pictures: {lead}")
+def for_weights(data: Fingerprint, flags: TrainFlags) -> Iterator[Choice]:
+    """On other pictures, the recipe's small network learns more in the same time."""
+    if not data.is_familiar:
+        return
+    lead = f"mAP {data.by_network:.0%} against {data.by_thumbnails:.0%} by thumbnails"
+    why = f"pretraining knows such pictures ({lead})" if data.judged >= _ENOUGH_TO_JUDGE else "there are few photos"
+    yield Choice("init_from", STRONG_WEIGHTS, f"{why}, so more pretraining pays")
+    yield Choice("freeze", also_freezing(flags, _ITS_LOWER_BLOCKS), "only their top third needs to learn")
+    if flags.adapt == SPEED:
+        yield Choice("image_size", _LEAST_SIDE, "the time goes into detail, and not into further passes")
 
 
 def for_size(data: Fingerprint, flags: TrainFlags, multiple: int) -> Iterator[Choice]:
@@ -112,8 +123,10 @@ def for_search(data: Fingerprint) -> Iterator[Choice]:
         yield Choice("images_per_class", 2, f"the usual class has only {data.usual_class_size}")
 
 
-def for_head(data: Fingerprint) -> Iterator[Choice]:
-    if data.is_familiar and 1 < data.classes <= _MOST_FITTED_CLASSES:
+def for_head(data: Fingerprint, flags: TrainFlags) -> Iterator[Choice]:
+    """A quick run has time for a head or for fine-tuning, and only strong weights do better with the head."""
+    has_time = flags.adapt != SPEED or flags.init_from == STRONG_WEIGHTS
+    if data.is_familiar and has_time and 1 < data.classes <= _MOST_FITTED_CLASSES:
         yield Choice("fit_head", True, "the frozen network's features are worth a classifier of their own")
 
 
@@ -124,19 +137,24 @@ def for_fitted_head(flags: TrainFlags) -> Iterator[Choice]:
     yield Choice("backbone_lr_scale", float(f"{scale:.2g}"), "the rate that suits these weights")
 
 
-def for_length(data: Fingerprint, flags: TrainFlags, is_vit: bool) -> Iterator[Choice]:
-    """For a recipe whose --epochs were written for a ResNet-18 with a new head."""
-    is_quick = flags.adapt == SPEED
-    epochs, least = flags.epochs / (4 if is_quick and is_vit else 1), 50 if is_quick else 100
-    if epochs * data.examples < least * examples_per_step(flags):
+def for_head_alone() -> Iterator[Choice]:
+    """A run needs a step to be saved, and this one changes nothing."""
+    values = {"freeze": "backbone", "max_iters": 1, "warmup_steps": 0, "initial_lr": 0.0, "backbone_lr_scale": 1.0}
+    reason = "a pass or two of fine-tuning would add nothing to the fitted head"
+    yield from (Choice(*each, reason) for each in values.items())
+
+
+def for_length(data: Fingerprint, flags: TrainFlags) -> Iterator[Choice]:
+    least = 50 if flags.adapt == SPEED else 100
+    if flags.epochs * data.examples < least * examples_per_step(flags):
         yield Choice("max_iters", least, f"the fewest steps that are worth taking, for {data.examples:,} photos")
-    elif epochs != flags.epochs:
-        yield Choice("epochs", epochs, "a ViT learns in fewer passes, each of which takes longer")
 
 
 def for_schedule(flags: TrainFlags, steps: int, validation_cost: int) -> Iterator[Choice]:
     """`validation_cost` is the number of training examples that take as long as one validation."""
-    yield Choice("warmup_steps", steps // 10, f"a tenth of {steps:,} steps")
+    if steps == 1:
+        return
+    yield Choice("warmup_steps", steps // 10, "a tenth of the run")
     if validation_cost and not flags.patience:
         count = min(_MOST_VALIDATIONS, max(1, steps * examples_per_step(flags) // (10 * validation_cost)))
         yield Choice("eval_interval", -(-steps // count), "so that validating takes little of the time")

@@ -15,6 +15,8 @@ from pathlib import Path
 from absl import flags as absl_flags
 from absl import logging as absl_logging
 
+from .parallel import usable_cores
+
 _LOG_LEVEL, _FATAL_ONLY = "TF_CPP_MIN_LOG_LEVEL", 3
 _LOGGERS = ("tensorflow", "absl", "huggingface_hub", "tf2onnx", "tifffile")
 _LARGEST_CELL = 2**24  # One of Google Landmarks' list names thousands of images.
@@ -31,6 +33,8 @@ def load_tensorflow() -> None:
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
         # Otherwise each file opened in a bucket fetches a block of 64 MiB, however little of it is read.
         os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "0")
+        if usable_cores() == 1:  # With a single thread for all ops, a step's time would count as waiting for input.
+            os.environ.setdefault("TF_NUM_INTEROP_THREADS", "2")
         with hidden_stderr() if quiet else contextlib.nullcontext():
             importlib.import_module("tensorflow").config.list_physical_devices()  # Probing for CUDA complains too.
     _take_gpu_memory_as_needed()

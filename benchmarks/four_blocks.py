@@ -1,7 +1,7 @@
 """A plugin with the usual network for Omniglot: four blocks of a convolution, BatchNorm and pooling."""
 
 import tensorflow as tf
-from tf_keras import layers
+from tf_keras import initializers, layers
 
 import evenstep_api as evenstep
 
@@ -9,7 +9,8 @@ import evenstep_api as evenstep
 class FourBlocks(layers.Layer):
     def __init__(self) -> None:
         super().__init__()
-        self.convs = [layers.Conv2D(64, 3, padding="same", use_bias=False) for _ in range(4)]
+        as_in_pytorch = (initializers.VarianceScaling(1 / 3, distribution="uniform") for _ in range(4))
+        self.convs = [layers.Conv2D(64, 3, padding="same", use_bias=False, kernel_initializer=x) for x in as_in_pytorch]
         self.norms = [layers.BatchNormalization(momentum=0.9, epsilon=1e-5) for _ in range(4)]
 
     def call(self, images: tf.Tensor, training: bool = False) -> dict[str, tf.Tensor]:

@@ -21,7 +21,7 @@ from .launching import MAIN
 from .metric_learning import photos_of
 from .racing import ROOT
 
-_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/vit_small_patch16_224.augreg_in21k", "facebook/dinov2-small")
+_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k", "facebook/dinov2-small")
 
 
 def timed(*command: str | Path) -> tuple[str, str]:

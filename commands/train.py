@@ -181,7 +181,7 @@ def closing_lines(result: TrainingResult) -> Iterator[str]:
     if scores and is_validated(result.first_metrics):
         start = "The fitted head" if result.settings.fit_head else "The starting weights"
         yield f"{start} gave {describe_scores(result.first_metrics)}."
-    if (best := result.best) and best.step != step:
+    if (best := result.best) and best.step != step and (result.gives_best or best.score != row.get(best.tag)):
         use = "other commands take" if result.gives_best else "--checkpoint=best picks"
         yield f"The best {best.tag} was {best.score:.2%}, at step {best.step}; {use} those weights."
     if result.settings.source:

@@ -1,5 +1,6 @@
 """The summary that a run prints at its start."""
 
+import itertools
 import os
 import shlex
 
@@ -49,8 +50,11 @@ def say_summary(
     if advice := unused_gpu_advice() if cluster.device_type == "CPU" else new_gpu_advice():
         rows["Warning"] = advice
     say("\n".join(f"{name:<8} {text}" for name, text in rows.items() if text))
-    if plan.config.chosen and not plan.first_step:
-        lines = [f"{_as_flag(each['setting'], each['value'])}\n      {each['reason']}" for each in plan.config.chosen]
+    if (chosen := plan.config.chosen) and not plan.first_step:
+        lines = [
+            f"{' '.join(_as_flag(each['setting'], each['value']) for each in choices)}\n    {reason}"
+            for reason, choices in itertools.groupby(chosen, lambda each: each["reason"])
+        ]
         say(f"Chosen for this run, unless you give other values:{listing(lines, len(lines))}")
 
 

@@ -55,7 +55,8 @@ class TrainRequest:
 
     def choosing(self, choices: Sequence[Choice]) -> "TrainRequest":
         """A later choice of a setting replaces the earlier."""
-        return dataclasses.replace(self, chosen=tuple({x.setting: x for x in (*self.chosen, *choices)}.values()))
+        kept = [each for each in self.chosen if each.setting not in {new.setting for new in choices}]
+        return dataclasses.replace(self, chosen=(*kept, *choices))
 
     @property
     def from_choices(self) -> Values:

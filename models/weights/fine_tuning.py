@@ -27,9 +27,12 @@ def fine_tuning_choices(flags: TrainFlags, request: TrainRequest, weights: Pretr
     if 0 < scale < request.from_recipe.get("backbone_lr_scale", 1):
         yield Choice("backbone_lr_scale", scale, "the rate that suits these weights")
         if flags.freeze != BACKBONE.rstrip("/") and (lower_blocks := _lower_blocks(weights.tensors)):
-            # What the recipe freezes of its own backbone has no meaning here.
-            kept = "" if flags.freeze.startswith(BACKBONE) else flags.freeze
-            yield Choice("freeze", "|".join(filter(None, (kept, lower_blocks))), "a ViT needs only its top third")
+            yield Choice("freeze", also_freezing(flags, lower_blocks), "only a ViT's top third needs to learn")
+
+
+def also_freezing(flags: TrainFlags, pattern: str) -> str:
+    """What a recipe freezes of its own backbone has no meaning in another."""
+    return pattern if not flags.freeze or flags.freeze.startswith(BACKBONE) else f"{flags.freeze}|{pattern}"
 
 
 def _model_of(source: str) -> str:

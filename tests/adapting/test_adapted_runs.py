@@ -22,7 +22,7 @@ def start(mlp, tmp_path_factory):
 def on_photos(stand_in_hub, monkeypatch, records):
     """Plans a run as if the data were photos of things."""
     monkeypatch.setattr(choosing, "fingerprint_of", lambda *_: PHOTOS)
-    monkeypatch.setattr(rules, "FOR_CLASSES", rules.FOR_SEARCH)  # The stand-in hub has one ViT.
+    monkeypatch.setattr(rules, "STRONG_WEIGHTS", "hf:facebook/dinov2-small")  # The stand-in hub has no ConvNeXt.
     return lambda recipe="finetune", **flags: planned(recipe=recipe, train_file_pattern=records / "train-*", **flags)
 
 
@@ -36,6 +36,13 @@ def test_each_choice_is_stored_with_its_reason_and_holds(on_photos):
     assert all(each["reason"] for each in plan.config.chosen) and plan.settings.backbone.startswith("vit_")
     assert all(getattr(plan.settings, name) == value for name, value in chosen(plan).items() if name[:3] != "pp_")
     assert on_photos(adapt="none").config.chosen == []
+
+
+def test_for_speed_a_fitted_head_is_the_whole_model_unless_a_length_is_given(on_photos, records):
+    quick = on_photos("finetune_fast", validation_file_pattern=records / "validation-*")
+    assert (quick.settings.max_iters, quick.settings.initial_lr) == (1, 0) and not quick.validation_pending
+    longer = on_photos("finetune_fast", epochs=3).settings
+    assert longer.fit_head and longer.freeze != "backbone" and longer.initial_lr * longer.backbone_lr_scale > 0
 
 
 @pytest.mark.parametrize(

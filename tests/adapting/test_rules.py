@@ -89,10 +89,15 @@ def test_only_photos_whose_centres_suffice_are_cropped(changes, area):
 
 def test_the_weights_follow_from_the_lead_over_thumbnails_however_many_classes_there_are():
     two_animals = like_photos(by_chance=0.5, by_thumbnails=0.55, by_network=0.9)
-    assert values(rules.for_weights(two_animals, searches=False)) == {"init_from": rules.FOR_CLASSES}
-    assert values(rules.for_weights(PHOTOS, searches=True)) == {"init_from": rules.FOR_SEARCH}
-    for data in (like_photos(by_thumbnails=0.45), like_photos(judged=12)):
-        assert not values(rules.for_weights(data, searches=False))
+    assert values(rules.for_weights(two_animals, TrainFlags()))["init_from"] == rules.STRONG_WEIGHTS
+    assert values(rules.for_weights(like_photos(by_thumbnails=0.45, judged=12), TrainFlags()))
+    for data in (like_photos(by_thumbnails=0.45), like_photos(by_thumbnails=0.1, by_network=0.11)):
+        assert not values(rules.for_weights(data, TrainFlags()))
+
+
+def test_other_weights_keep_a_frozen_head_but_not_the_frozen_layers_of_the_first():
+    of_head, of_resnet = (values(rules.for_weights(PHOTOS, TrainFlags(freeze=x))) for x in ("embedding", "backbone/l2"))
+    assert of_head["freeze"] == f"embedding|{of_resnet['freeze']}" and "l2" not in of_resnet["freeze"]
 
 
 def test_small_photos_are_not_enlarged_far_and_a_size_fits_the_patches():
@@ -103,8 +108,8 @@ def test_small_photos_are_not_enlarged_far_and_a_size_fits_the_patches():
 
 def test_a_small_set_gets_enough_steps_and_a_short_run_few_validations():
     flags = TrainFlags(adapt="accuracy", epochs=5)
-    assert values(rules.for_length(like_photos(examples=25), flags, is_vit=False)) == {"max_iters": 100}
-    assert not values(rules.for_length(PHOTOS, flags, is_vit=False))
+    assert values(rules.for_length(like_photos(examples=25), flags)) == {"max_iters": 100}
+    assert not values(rules.for_length(PHOTOS, flags))
     assert values(rules.for_schedule(flags, 23, 500)) == {"warmup_steps": 2, "eval_interval": 23}
     assert values(rules.for_schedule(flags, 100_000, 500))["eval_interval"] == 10_000
     assert "eval_interval" not in values(rules.for_schedule(dataclasses.replace(flags, patience=2), 23, 500))

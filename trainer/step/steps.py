@@ -82,9 +82,7 @@ class Steps:
         def take_step(number: tf.Tensor, so_far: CallOutputs) -> tuple[tf.Tensor, CallOutputs]:
             batch, waited = _timed_next(batches)
             batch, bad = take_bad_records(batch, self._cluster.strategy)
-            # On a single core, the clock might otherwise be read only after the step.
-            with tf.control_dependencies([waited] if self._cluster.device_type == "CPU" else []):
-                outputs, is_finite = step(batch, report_last & tf.equal(number + 1, count))
+            outputs, is_finite = step(batch, report_last & tf.equal(number + 1, count))
             # Counted on the device: leaving the loop early would cost a round trip to the host at each step.
             still_finite = is_finite & tf.equal(so_far.finite_steps, tf.cast(number, tf.int64))
             finite_steps = so_far.finite_steps + tf.cast(still_finite, tf.int64)
