@@ -60,7 +60,7 @@ def choose_training(draft: Draft, opened: RunData, searches: bool, searched: int
     train = opened.train
     data = fingerprint_of(train, draft.flags, draft.weights)
     if draft.leaves_open("init_from", "value_range", *_ABOUT_WEIGHTS):
-        draft.take(rules.for_weights(data, draft.flags))
+        draft.take(rules.for_weights(data, draft.flags, searches))
         draft.suit_weights()
     if not (backbone := find_backbone(draft.flags)).has_one_size:
         draft.take(rules.for_size(data, draft.flags, backbone.min_image_size))

@@ -59,7 +59,7 @@ def for_split(class_sizes: Sequence[int], may_hold_out_classes: bool) -> Iterato
         yield Choice("split_by", CLASS, f"{len(class_sizes):,} classes are enough to score search on unseen ones")
 
 
-def for_weights(data: Fingerprint, flags: TrainFlags) -> Iterator[Choice]:
+def for_weights(data: Fingerprint, flags: TrainFlags, searches: bool = False) -> Iterator[Choice]:
     """On other pictures, the recipe's small network learns more in the same time."""
     if not data.is_familiar:
         return
@@ -69,6 +69,8 @@ def for_weights(data: Fingerprint, flags: TrainFlags) -> Iterator[Choice]:
     yield Choice("freeze", also_freezing(flags, _ITS_LOWER_BLOCKS), "only their top third needs to learn")
     if flags.adapt == SPEED:
         yield Choice("image_size", _LEAST_SIDE, "the time goes into detail, and not into further passes")
+    elif searches:
+        yield Choice("image_size", _LEAST_SIDE, "search adds a larger scale of its own")
 
 
 def for_size(data: Fingerprint, flags: TrainFlags, multiple: int) -> Iterator[Choice]:

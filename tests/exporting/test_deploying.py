@@ -54,7 +54,7 @@ def test_the_documented_commands_and_clients_run(records, photos, tmp_path, monk
     Image.open(photos / "red/0.jpg").resize((420, 300)).save("photo.jpg", exif=exif)
     flags = {"init_from": write_model("timm/vit_base_patch16_224", tmp_path / "vit"), "image_size": 128}
     flags |= {"train_file_pattern": records / "train-*", "batch_size": 4, "max_iters": 9, "initial_lr": 0.03}
-    quick_run(recipe="finetune", logdir="runs/a", **flags)
+    quick_run(recipe="finetune", adapt="none", logdir="runs/a", **flags)
     evenstep("index", logdir="runs/a", images="photo.jpg", index_path="indexes/photos", scales="0.8", max_side=60)
     said = ""
     for command in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
