@@ -92,8 +92,7 @@ def _path(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strengths: np.ndarray
 ) -> Iterator[Head]:
     """Each fit starts from the one before. The heads take the features as they are, not standardised."""
-    from sklearn.exceptions import ConvergenceWarning  # Slow to import.
-    from sklearn.linear_model import LogisticRegression
+    from sklearn.linear_model import LogisticRegression  # Slow to import.
 
     mean, spread = features.mean(axis=0), features.std(axis=0)
     # A feature that hardly varies here would get a huge weight, and wreck the head once fine-tuning moves it.
@@ -103,7 +102,7 @@ def _path(
         LogisticRegression(tol=1e-5, warm_start=True),
     )
     for strength in strengths:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of convergence, and of small classes.
             regression.set_params(C=strength / len(mean)).fit(standardised, labels, weights)
         rows = np.column_stack([regression.coef_, regression.intercept_])
         rows = np.vstack([-rows, rows]) / 2 if len(rows) == 1 else rows  # Two classes get one logit.

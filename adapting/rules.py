@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ..models.weights.fine_tuning import also_freezing
 from ..settings.build import CLASS, DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT
 from ..settings.layers import Choice
 from ..settings.resolution import examples_per_step
@@ -12,7 +11,6 @@ from ..settings.train import SPEED, TrainFlags
 
 CENTRE = 0.75  # Of the shorter side: what is left of a photo whose subject is in its middle.
 STRONG_WEIGHTS = "hf:timm/convnext_tiny.fb_in22k"
-_ITS_LOWER_BLOCKS = "backbone/(.*stem|stage[12]_|stage3_[0-5]/)"  # 12 of 18.
 _ENOUGH_TO_JUDGE = 30
 _FAMILIAR = 2.3  # Signs and drawings stay below 2, and photos of things reach 3 and more.
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT_SHARE = 300, 0.1
@@ -50,13 +48,15 @@ class Fingerprint:
         return self.judged < _ENOUGH_TO_JUDGE or lead > max(_FAMILIAR * plain_lead, 0.02)
 
 
-def for_split(class_sizes: Sequence[int], may_hold_out_classes: bool) -> Iterator[Choice]:
-    """These come first, since all others may look only at the photos that are left to train on."""
-    count = sum(class_sizes)
-    share = min(DEFAULT_VALIDATION_SHARE, max(_LEAST_HELD_OUT_SHARE, _ENOUGH_HELD_OUT / count), MOST_HELD_OUT / count)
-    yield Choice("validation_split_size", float(f"{share:.2g}"), f"enough of {count:,} photos for an honest score")
-    if may_hold_out_classes and sum(size >= 4 for size in class_sizes) >= _MANY_CLASSES:
-        yield Choice("split_by", CLASS, f"{len(class_sizes):,} classes are enough to score search on unseen ones")
+def for_split(photos: int, divisible_classes: int) -> Iterator[Choice]:
+    """These come first, since all others may look only at the photos that are left to train on.
+
+    `divisible_classes` could be held out whole, and then searched.
+    """
+    share = min(DEFAULT_VALIDATION_SHARE, max(_LEAST_HELD_OUT_SHARE, _ENOUGH_HELD_OUT / photos), MOST_HELD_OUT / photos)
+    yield Choice("validation_split_size", float(f"{share:.2g}"), f"enough of {photos:,} photos for an honest score")
+    if divisible_classes >= _MANY_CLASSES:
+        yield Choice("split_by", CLASS, f"{divisible_classes:,} classes are enough to score search on unseen ones")
 
 
 def for_weights(data: Fingerprint, flags: TrainFlags, searches: bool = False) -> Iterator[Choice]:
@@ -66,7 +66,6 @@ def for_weights(data: Fingerprint, flags: TrainFlags, searches: bool = False) ->
     lead = f"mAP {data.by_network:.0%} against {data.by_thumbnails:.0%} by thumbnails"
     why = f"pretraining knows such pictures ({lead})" if data.judged >= _ENOUGH_TO_JUDGE else "there are few photos"
     yield Choice("init_from", STRONG_WEIGHTS, f"{why}, so more pretraining pays")
-    yield Choice("freeze", also_freezing(flags, _ITS_LOWER_BLOCKS), "only their top third needs to learn")
     if flags.adapt == SPEED:
         yield Choice("image_size", _LEAST_SIDE, "the time goes into detail, and not into further passes")
     elif searches:
@@ -102,7 +101,7 @@ def _why_whole(data: Fingerprint, scores: str) -> str:
     if data.elongation >= 2:
         return f"no crop, as photos are up to {data.elongation:.1f} times as long as they are wide"
     if data.judged < _ENOUGH_TO_JUDGE:
-        return "no crop, as there are too few photos to tell whether their centres suffice"
+        return "no crop, as nothing tells whether a photo's centre suffices"
     return f"no crop, as a photo's centre tells its class less well than all of it ({scores})"
 
 

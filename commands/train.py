@@ -34,7 +34,7 @@ from ..trainer.logdir.best import Best, Record, gives_best, read_best
 from ..trainer.logdir.checkpoints import Checkpoints, newest_valid_step
 from ..trainer.logdir.config import write_config
 from ..trainer.logdir.history import History, MetricsFile, Row, is_validated
-from ..trainer.logdir.resume_rules import announce_changes
+from ..trainer.logdir.resume_rules import announce_changes, fine_tuning_advice
 from ..trainer.loop import Loop
 from ..trainer.profiling import Profiler
 from ..trainer.progress import Progress, describe_scores
@@ -77,6 +77,8 @@ def train(request: TrainRequest) -> TrainingResult | None:
             count = plan.validations_without_gain
             longer = f", and a --max_iters above {step}," if step >= plan.settings.max_iters else ""
             say(f"This run is already finished. A --patience above {count} or of 0{longer} extends it.")
+        elif plan.settings.is_head_alone:
+            say(f"This run is already finished. {fine_tuning_advice(plan.settings)}")
         elif step >= plan.settings.max_iters:
             say(f"This run is already finished. A --max_iters above {step} extends it.")
         else:

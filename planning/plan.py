@@ -106,8 +106,9 @@ def plan_run(
         flags = dataclasses.replace(draft.flags, **unused)
         pp_train, pp_eval = _preprocessing(draft, cluster, is_new=True)
     request, weights = draft.request, draft.weights
-    if not earlier and flags.adapt != NONE and weights:
-        rules = dataclasses.replace(rules, start_competes=flags.fit_head or not task.has_classifier(flags))
+    if weights and not earlier:
+        is_whole = flags.fit_head or (flags.adapt != NONE and not task.has_classifier(flags))
+        rules = dataclasses.replace(rules, start_competes=is_whole)
     is_remote = train is not None and not train.is_local
     derived["num_classes"] = data.classes.count
     if flags.multi_label or (train and train.has_label_sets):
@@ -129,6 +130,7 @@ def plan_run(
         pp_train, pp_eval = (each.converting(config.records_white_level) for each in (pp_train, pp_eval))
     if earlier:
         resume_rules.refuse_other_data(earlier, config)
+        resume_rules.refuse_idle_steps(earlier.settings, settings)
     if teacher:
         teacher = teacher.for_student(settings, config.class_names)
         config = dataclasses.replace(config, teacher_digest=teacher.digest, teacher_revision=teacher.revision)

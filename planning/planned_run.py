@@ -63,15 +63,11 @@ class Plan:
         """Whether it resumes a run with a change that is announced."""
         return self.earlier is not None and has_announced_changes(self.earlier.settings, self.settings)
 
-    @property
-    def _only_saves(self) -> bool:
-        return self.settings.max_iters == 1 and not self.settings.initial_lr
-
     @functools.cached_property
     def validation_pending(self) -> bool:
         """Whether the run starts from loaded weights, or was stopped between taking a step and validating it."""
         if not self.first_step:
-            return self.weights is not None and self.cadence.has_validation and not self._only_saves
+            return self.weights is not None and self.cadence.has_validation and not self.settings.is_head_alone
         row = MetricsFile(self.settings.logdir).row_at(self.first_step)
         return row is not None and self.cadence.validates(self.first_step) and not is_validated(row)
 

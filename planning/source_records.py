@@ -36,7 +36,7 @@ from ..models.tasks.registry import task_class
 from ..models.tasks.task import DESCRIPTORS
 from ..settings.build import DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT, SOURCE_OPTIONS, BuildSettings
 from ..settings.data_refs import source_folder, validates_on_source, without_scored_sets
-from ..settings.forms import extra_sets
+from ..settings.forms import NONE, extra_sets
 from ..settings.layers import TrainRequest
 from ..settings.options import Values
 from ..settings.train import TrainFlags
@@ -120,6 +120,8 @@ def with_temporary_records(request: TrainRequest, earlier: RunConfig | None) -> 
     if earlier and flags.source:
         _refuse_other_source(flags, earlier.settings.source)
         notice(f"reading the run's records. For {flags.source} as it is now, leave out --logdir.")
+    if flags.adapt != NONE and not earlier:
+        notice("training may choose other weights, crops and flips. To look at a run's own, give its --logdir.")
     if earlier or not flags.source:
         yield request
         return

@@ -55,8 +55,9 @@ class TrainRequest:
 
     def choosing(self, choices: Sequence[Choice]) -> "TrainRequest":
         """A later choice of a setting replaces the earlier."""
-        kept = [each for each in self.chosen if each.setting not in {new.setting for new in choices}]
-        return dataclasses.replace(self, chosen=(*kept, *choices))
+        last = {each.setting: each for each in (*self.chosen, *choices)}
+        chosen = [each for each in (*self.chosen, *choices) if last[each.setting] is each]
+        return dataclasses.replace(self, chosen=tuple(chosen))
 
     @property
     def from_choices(self) -> Values:

@@ -157,3 +157,8 @@ class TrainSettings(TrainFlags):
 
     `planning.plan.plan_run` makes them, config.json records them, and the trainer and the tasks read them.
     """
+
+    @property
+    def is_head_alone(self) -> bool:
+        """Whether its one step serves only to save the fitted head."""
+        return self.fit_head and self.max_iters == 1 and not self.initial_lr

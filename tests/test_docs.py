@@ -41,5 +41,5 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
     for seed, name in enumerate(("photos", "test_photos")):
         write_photos(tmp_path / name, {"ant": 20, "bee": 20}, seed)
     for words in commands_in(ROOT / "README.md"):
-        quick_run(*(word for word in words if word != "--quantize=int8"))  # So few photos cannot calibrate it.
+        quick_run(*words)
     assert (tmp_path / "a.tflite").exists() and "Answered rightly" in (tmp_path / "results.html").read_text()

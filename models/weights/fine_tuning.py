@@ -21,18 +21,18 @@ def fine_tuning_choices(flags: TrainFlags, request: TrainRequest, weights: Pretr
     """None, unless the recipe's learning rate shows that it was written for another kind of weights."""
     own = request.from_recipe.get("init_from")
     is_swapped = own is not None and _model_of(own) != _model_of(flags.init_from)
+    # What a recipe freezes of its own backbone may have no meaning in another.
+    is_stale = flags.freeze.startswith(BACKBONE) and not any(map(re.compile(flags.freeze).search, weights.tensors))
+    kept = "" if is_stale else flags.freeze
+    if is_swapped and is_stale:
+        yield Choice("freeze", "", "these weights have other layers than the recipe's")
     if not is_swapped or flags.optimizer != "adamw" or "initial_lr" in request.typed or not flags.initial_lr:
         return
     scale = float(f"{_best_rate(weights.tensors) / flags.initial_lr:.1g}")
     if 0 < scale < request.from_recipe.get("backbone_lr_scale", 1):
         yield Choice("backbone_lr_scale", scale, "the rate that suits these weights")
         if flags.freeze != BACKBONE.rstrip("/") and (lower_blocks := _lower_blocks(weights.tensors)):
-            yield Choice("freeze", also_freezing(flags, lower_blocks), "only a ViT's top third needs to learn")
-
-
-def also_freezing(flags: TrainFlags, pattern: str) -> str:
-    """What a recipe freezes of its own backbone has no meaning in another."""
-    return pattern if not flags.freeze or flags.freeze.startswith(BACKBONE) else f"{flags.freeze}|{pattern}"
+            yield Choice("freeze", "|".join(filter(None, (kept, lower_blocks))), "only their top third needs to learn")
 
 
 def _model_of(source: str) -> str:
@@ -47,7 +47,9 @@ def _best_rate(tensors: Tensors) -> float:
 
 
 def _lower_blocks(tensors: Tensors) -> str:
-    """A pattern for --freeze, which spares a ViT half of its work. Empty for other families."""
+    """A pattern for --freeze, which spares a ViT or ConvNeXt-Tiny half of its work. Empty for other families."""
+    if "backbone/stage3_8/mlp1/kernel" in tensors and "backbone/stage3_9/mlp1/kernel" not in tensors:
+        return "backbone/(.*stem|stage[12]_|stage3_[0-5]/)"  # 12 of 18 blocks.
     depth = len({match[0] for name in tensors if (match := re.match(r"backbone/encoder\d+/", name))})
     if not (frozen := int(depth * _FROZEN_SHARE_OF_VIT)):
         return ""

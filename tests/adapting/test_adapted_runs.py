@@ -6,8 +6,25 @@ import numpy as np
 import pytest
 
 from evenstep.adapting import choosing, rules
+from evenstep.datasets.photos.learnt import NOTHING
+from evenstep.datasets.photos.photo import Photo
+from evenstep.datasets.sources.source import Source
+from evenstep.flags import parse
 from tests.adapting.test_rules import PHOTOS
-from tests.harness import ROOT, checkpoint, config, dry_run, finish, fork, metrics, planned, quick_run, user_error
+from tests.harness import (
+    ROOT,
+    advised,
+    arguments,
+    checkpoint,
+    config,
+    dry_run,
+    finish,
+    fork,
+    metrics,
+    planned,
+    quick_run,
+    user_error,
+)
 from tests.trainer.distribute.test_workers import start_pair
 
 
@@ -41,8 +58,30 @@ def test_each_choice_is_stored_with_its_reason_and_holds(on_photos):
 def test_for_speed_a_fitted_head_is_the_whole_model_unless_a_length_is_given(on_photos, records):
     quick = on_photos("finetune_fast", validation_file_pattern=records / "validation-*")
     assert (quick.settings.max_iters, quick.settings.initial_lr) == (1, 0) and not quick.validation_pending
-    longer = on_photos("finetune_fast", epochs=3).settings
-    assert longer.fit_head and longer.freeze != "backbone" and longer.initial_lr * longer.backbone_lr_scale > 0
+    for typed in ({"epochs": 3}, {"mixup_alpha": 0.2}):
+        longer = on_photos("finetune_fast", **typed).settings
+        assert longer.fit_head and longer.freeze != "backbone" and longer.initial_lr * longer.backbone_lr_scale > 0
+
+
+def test_a_head_alone_is_not_extended_by_idle_steps_but_fine_tuned_as_advised(on_photos, records, tmp_path):
+    data = {"train_file_pattern": records / "train-*", "image_size": 28}
+    dry_run(recipe="finetune_fast", logdir=tmp_path, **data)
+    settings = on_photos(**advised(user_error(logdir=tmp_path, max_iters=9)), image_size=28).settings
+    assert settings.init_from == str(tmp_path) and settings.initial_lr and settings.freeze != "backbone"
+
+
+def test_a_size_within_a_typed_string_stays(on_photos):
+    assert on_photos("finetune_fast", pp_train="decode|resize(112)|{value_range}").settings.image_size == 112
+
+
+@pytest.mark.parametrize(
+    ("typed", "group", "split_by"), [({}, "", "class"), ({"descriptor_loss": "arcface"}, "", ""), ({}, "visit", "")]
+)
+def test_whole_classes_are_held_out_only_if_no_head_needs_them_and_they_can_be_searched(typed, group, split_by):
+    request = parse("train", arguments(recipe="finetune_delg", logdir="x", **typed))
+    draft = choosing.Draft(request, request.flags, None, lambda new, _: (new.flags, None))
+    photos = [Photo(str(n), str(n // 4), b"", group=group and f"{group}{n // 4}") for n in range(400)]
+    assert choosing.choose_split(draft, True, NOTHING, Source(photos, [])).split_by == split_by
 
 
 @pytest.mark.parametrize(
@@ -74,12 +113,12 @@ def test_a_head_that_cannot_be_fitted_is_refused(mlp, start):
 
 def test_a_run_that_only_gets_worse_gives_its_fitted_head(mlp, records, photos, start, tmp_path):
     flags = mlp | {"validation_file_pattern": records / "validation-*", "init_from": start, "logdir": tmp_path}
-    flags |= {"adapt": "speed", "fit_head": True, "initial_lr": 1, "ema_decay": 0.5}
+    flags |= {"fit_head": True, "initial_lr": 1, "ema_decay": 0.5}
     flags["pp_train"] = "decode|resize(8)|color_jitter(hue=0.5)|{value_range}"  # The classes are colours.
     said = quick_run(**flags)
     first, *_, last = metrics(tmp_path)
     assert first["validation/top1"] == first["validation/ema/top1"] > 0.9 > last["validation/top1"]
-    assert "at step 0; other commands take those weights" in said.out and "Chosen for this run" in said.err
+    assert "at step 0; other commands take those weights" in said.out
     for _ in ("finished", "not yet saved"):
         answers = quick_run("predict", logdir=tmp_path, images=photos / "red").out.splitlines()
         assert np.mean(['"label": "red"' in each for each in answers]) > 0.9

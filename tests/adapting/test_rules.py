@@ -95,11 +95,6 @@ def test_the_weights_follow_from_the_lead_over_thumbnails_however_many_classes_t
         assert not values(rules.for_weights(data, TrainFlags()))
 
 
-def test_other_weights_keep_a_frozen_head_but_not_the_frozen_layers_of_the_first():
-    of_head, of_resnet = (values(rules.for_weights(PHOTOS, TrainFlags(freeze=x))) for x in ("embedding", "backbone/l2"))
-    assert of_head["freeze"] == f"embedding|{of_resnet['freeze']}" and "l2" not in of_resnet["freeze"]
-
-
 def test_small_photos_are_not_enlarged_far_and_a_size_fits_the_patches():
     flags = TrainFlags(image_size=224)
     sizes = [values(rules.for_size(like_photos(side=side), flags, 14)) for side in (32, 190, 1000)]
@@ -116,10 +111,9 @@ def test_a_small_set_gets_enough_steps_and_a_short_run_few_validations():
 
 
 def test_less_of_a_larger_set_is_held_out_and_classes_only_of_many():
-    shares = [values(rules.for_split([size] * 10, True)) for size in (10, 200, 1000, 100_000)]
+    shares = [values(rules.for_split(photos, 10)) for photos in (100, 2000, 10_000, 1_000_000)]
     assert shares == [{"validation_split_size": each} for each in (0.2, 0.15, 0.1, 0.01)]
-    assert values(rules.for_split([6] * 200, True))["split_by"] == "class"
-    assert "split_by" not in values(rules.for_split([6] * 200, False)) | values(rules.for_split([1] * 200, True))
+    assert values(rules.for_split(1200, 200))["split_by"] == "class"
 
 
 def test_a_sample_has_several_photos_of_each_of_its_classes(tmp_path):

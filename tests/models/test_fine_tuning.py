@@ -42,6 +42,13 @@ def test_a_vit_trains_its_top_third_and_keeps_what_the_recipe_freezes():
     assert trained == [*(f"backbone/encoder{n}/query/kernel" for n in range(16, 24)), "backbone/norm/gamma"]
 
 
+def test_the_frozen_layers_of_a_recipes_resnet_give_way_to_those_of_other_weights():
+    convnext = {f"backbone/stage3_{n}/mlp1/kernel": kernel(0.05) for n in range(9)}
+    pattern = adapted(convnext, "finetune_fast")["freeze"]
+    assert [name[16] for name in convnext if not re.search(pattern, name)] == ["6", "7", "8"] and "l[23]" not in pattern
+    assert adapted({"backbone/stem/kernel": kernel(5)}, "finetune_fast") == {"freeze": ""}
+
+
 def test_typed_flags_and_the_recipes_own_weights_are_left_alone():
     assert adapted(VIT, freeze="") == {"backbone_lr_scale": 0.02}
     assert adapted(VIT, backbone_lr_scale=0.5).keys() == {"freeze"}

@@ -56,8 +56,12 @@ def gives_best(logdir: str, config: RunConfig) -> bool:
         return False
     if 0 < patience <= validations_since(best, logdir, sys.maxsize):
         return True
-    scores = [row[best.tag] for row in MetricsFile(logdir).rows_back_from(sys.maxsize) if best.tag in row]
-    return config.rules.start_competes and (not saved_steps(logdir) or scores[:1] < scores[-1:])
+    if not (config.rules.start_competes and saved_steps(logdir)):
+        return config.rules.start_competes
+    rows = [row for row in MetricsFile(logdir).rows_back_from(sys.maxsize) if best.tag in row] or [{best.tag: 0}]
+    # The last validation of a large set takes all of it, and then says nothing about the first.
+    is_alike = all(rows[0].get(PREFIX + count) == rows[-1].get(PREFIX + count) for count in ("examples", "queries"))
+    return not is_alike or rows[0][best.tag] < rows[-1][best.tag]
 
 
 def _read_record(prefix: str) -> Record:

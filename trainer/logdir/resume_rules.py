@@ -1,6 +1,7 @@
 """What a resumed run may change, and what it says when it does."""
 
 import dataclasses
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,16 @@ def refuse_fixed_changes(old: TrainSettings, new: TrainFlags) -> None:
         raise UsageError(
             f"{new.logdir} holds a run that cannot resume with these changes. {START_ANEW}{listing(changes)}"
         )
+
+
+def refuse_idle_steps(old: TrainSettings, new: TrainSettings) -> None:
+    if old.is_head_alone and new.max_iters > 1 and not new.initial_lr:
+        raise UsageError(f"More steps would change nothing in {new.logdir}. {fine_tuning_advice(new)}")
+
+
+def fine_tuning_advice(settings: TrainSettings) -> str:
+    flags = shlex.join(["--recipe=finetune", f"--init_from={settings.logdir}"])
+    return f"It is a head on a frozen backbone. To fine-tune it, give a new --logdir, the same data, and\n  {flags}"
 
 
 def refuse_other_data(old: RunConfig, new: RunConfig) -> None:
