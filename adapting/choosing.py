@@ -23,17 +23,8 @@ _ABOUT_WEIGHTS = ("backbone", "backbone_options", "freeze", "initial_lr", "backb
 # Whoever sets one of these expects steps that train.
 _ABOUT_STEPS = (
     *(options_of(OptimizerFlags).keys() - {"batch_size", "class_balance"}),
-    *(
-        "max_iters",
-        "stop_at",
-        "patience",
-        "freeze",
-        "pp_train",
-        "mixup_alpha",
-        "cutmix_alpha",
-        "drop_path",
-        "dropout_rate",
-    ),
+    *("max_iters", "stop_at", "patience", "freeze", "drop_path", "dropout_rate"),
+    *("pp_train", "mixup_alpha", "cutmix_alpha"),
 )
 _STRINGS = ("pp_train", "pp_eval")
 _ABOUT_ARCFACE = ("sub_centers", "class_sample_rate", "delg_arcface_margin", "delg_scale_factor_init")

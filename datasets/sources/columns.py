@@ -67,7 +67,8 @@ def describe(file: Listing, choice: Choice) -> str:
 
 def named_column(path: str, columns: Sequence[Column], flag: str, asked: str) -> Column:
     if not (column := _find(columns, asked)):
-        raise UserError(f"--{flag}={asked} is no column of {path}, whose columns are {_some(columns, 50)}.")
+        present = f"whose columns are {_some(columns, 50)}" if columns else "which has only images"
+        raise UserError(f"--{flag}={asked} is no column of {path}, {present}.")
     return column
 
 
