@@ -144,8 +144,8 @@ def test_every_efficientnet_and_mobilenet_that_is_taken_has_timms_convolutions()
 def test_a_family_trains_in_both_tasks_and_is_indexed_and_exported(case, records, photos, tmp_path):
     flags = {"init_from": write_model(case, tmp_path / "model"), "train_file_pattern": records / "train-*"}
     flags |= {"image_size": 32, "batch_size": 4, "max_iters": 2, "drop_path": 0.2}
-    for recipe in ("finetune", "finetune_delg"):
-        quick_run(recipe=recipe, logdir=tmp_path / recipe, **flags)
+    for recipe, adapt in (("finetune", None), ("finetune_delg", "none")):
+        quick_run(recipe=recipe, adapt=adapt, logdir=tmp_path / recipe, **flags)
     # A TFLite file and a SavedModel. Each export is loaded again and compared with the model.
     evenstep("export", logdir=tmp_path / "finetune", export_path=tmp_path / "classifier.tflite")
     evenstep("export", logdir=tmp_path / "finetune_delg", export_path=tmp_path / "features")

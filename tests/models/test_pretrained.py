@@ -89,7 +89,12 @@ def local_resnet(hub_models, tmp_path):
 
 @pytest.mark.slow
 def test_fine_tuning_a_frozen_backbone_needs_its_source_only_once(local_resnet, records, tmp_path):
-    flags = {"recipe": "finetune", "init_from": local_resnet, "train_file_pattern": records / "train-*"}
+    flags = {
+        "recipe": "finetune",
+        "adapt": "none",
+        "init_from": local_resnet,
+        "train_file_pattern": records / "train-*",
+    }
     flags |= {"logdir": tmp_path / "run", "image_size": 32, "batch_size": 4, "max_iters": 3, "freeze": "backbone"}
     signed = "decode|resize(32)|value_range(-1, 1)"
     assert "expect vgg_value_range" in user_error(**flags, **dict.fromkeys(["pp_train", "pp_eval"], signed))
