@@ -1,7 +1,7 @@
 """Runs a recipe on sets of photos with no flag but --source, and scores it on their test photos.
 
-The clock runs from the launch until the process has saved its model and ended. With --peers, a plain PyTorch loop of
-five epochs and a logistic regression on frozen DINOv2 take their turns on the same cores.
+The clock runs from the launch until the process has saved its model and ended. With --peer, a plain PyTorch loop of
+five epochs takes its turn on the same cores.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from .launching import MAIN
 from .metric_learning import photos_of
 from .racing import ROOT
 
-_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k", "facebook/dinov2-small")
+_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k")
 
 
 def timed(*command: str | Path) -> tuple[str, str]:
@@ -41,8 +41,8 @@ def evenstep(folder: Path, flags: Sequence[str]) -> tuple[float, str]:
     return json.loads(scores)["top1"], cost
 
 
-def peer(folder: Path, python: str, name: str) -> tuple[float, str]:
-    program, weights = (python, "-m", f"benchmarks.peers.{name}"), folder / f"{name}.safetensors"
+def peer(folder: Path, python: str) -> tuple[float, str]:
+    program, weights = (python, "-m", "benchmarks.peers.pytorch_finetune"), folder / "model.safetensors"
     _, cost = timed(*program, "train", folder / "train", weights)
     return float(timed(*program, "score", folder / "test", weights)[0]), cost
 
@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", help="Folders in --data, with train and test as class folders or Parquet.")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--recipe", default="finetune_fast")
-    parser.add_argument("--peers", metavar="PYTHON", help="One that has the extra `benchmarks`.")
+    parser.add_argument("--peer", metavar="PYTHON", help="One that has the extra `benchmarks`.")
     options, flags = parser.parse_known_args()
     for each in _WEIGHTS:  # Not timed.
         snapshot_download(each, allow_patterns=["*config.json", "model.safetensors"])
@@ -70,8 +70,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as temporary:
             unpack(options.data, name, folder := Path(temporary))
             results = {options.recipe: evenstep(folder, [f"--recipe={options.recipe}", *flags])}
-            for each in ("pytorch_finetune", "pytorch_probe") if options.peers else ():
-                results[each] = peer(folder, options.peers, each)
+            if options.peer:
+                results["PyTorch"] = peer(folder, options.peer)
         for title, (top1, cost) in results.items():
             print(f"{name}, {title}: {top1:.1%} top-1 after {cost}", flush=True)
 
