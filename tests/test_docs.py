@@ -42,4 +42,7 @@ def test_the_readmes_commands_run(tmp_path, monkeypatch):
         write_photos(tmp_path / name, {"ant": 20, "bee": 20}, seed)
     for words in commands_in(ROOT / "README.md"):
         quick_run(*words)
-    assert (tmp_path / "a.tflite").exists() and "Answered rightly" in (tmp_path / "results.html").read_text()
+    page = (tmp_path / "results.html").read_text()
+    assert (tmp_path / "a.tflite").exists() and page.count('<figure class="right"') > page.count(
+        '<figure class="wrong"'
+    )
