@@ -13,7 +13,7 @@ from ..models.weights.fine_tuning import fine_tuning_choices
 from ..models.weights.pretrained import Pretrained
 from ..settings import resolution
 from ..settings.layers import Choice, TrainRequest
-from ..settings.options import options_of
+from ..settings.options import Values, options_of
 from ..settings.train import SPEED, OptimizerFlags, TrainFlags
 from . import rules
 from .fingerprint import fingerprint_of
@@ -38,6 +38,12 @@ class Draft:
     flags: TrainFlags
     weights: Pretrained | None
     resolve: Callable[[TrainRequest, Pretrained | None], tuple[TrainFlags, Pretrained | None]]
+    fixed: Values = dataclasses.field(default_factory=dict)
+
+    def fix(self, values: Values) -> None:
+        """Settings that follow from the data or the devices, and that are no choices."""
+        self.fixed = {**self.fixed, **values}
+        self.flags = dataclasses.replace(self.flags, **self.fixed)
 
     def take(self, choices: Iterable[Choice]) -> None:
         """Passes over those that the user or the weights have made already."""
@@ -46,6 +52,7 @@ class Draft:
             self.request = self.request.choosing(taken)
             is_swapped = any(each.setting == "init_from" for each in taken)
             self.flags, self.weights = self.resolve(self.request, None if is_swapped else self.weights)
+            self.fix({})
 
     def leaves_open(self, *names: str) -> bool:
         """A preprocessing string that states a size has settled --image_size too."""
@@ -81,7 +88,7 @@ def choose_training(draft: Draft, opened: RunData, searches: bool, searched: int
     if not draft.weights or draft.weights.channels == 3:  # Grey weights bring strings of their own.
         draft.take(each for each in rules.for_view(data) if draft.flags.use_augmentation or each.setting == "pp_eval")
     if searches and _takes_pair_loss(draft) and not train.is_multi_label:
-        draft.take(rules.for_search(data))
+        draft.take(each for each in rules.for_search(data) if each.setting != "batch_size" or _has_any_batch(draft))
     elif not (train.is_multi_label or draft.flags.multi_label or draft.flags.teacher):
         _choose_head(draft, data)
     if draft.leaves_open("epochs", "max_iters") and draft.flags.epochs:
@@ -102,6 +109,11 @@ def _takes_pair_loss(draft: Draft) -> bool:
     return (
         examples % 4 == 0 and examples >= 8 and not (is_mixed or flags.teacher) and draft.leaves_open(*_ABOUT_ARCFACE)
     )
+
+
+def _has_any_batch(draft: Draft) -> bool:
+    """Whoever sets one of these has counted on the recipe's batch."""
+    return draft.leaves_open("micro_batch_size", "images_per_class", "augment_repeats", "max_iters", "init_from")
 
 
 def _choose_head(draft: Draft, data: rules.Fingerprint) -> None:

@@ -65,18 +65,17 @@ def fingerprint_of(records: RecordSet, flags: TrainFlags, weights: Pretrained | 
         whole, centre = (large.precisions(embedder.embed(view, len(view))) for view in large.views)
         chance = large.precisions(np.random.RandomState(0).normal(size=(len(large.labels), 8)))
         pixels = large.precisions(_as_rows(np.array([thumbnail(Image.fromarray(each)) for each in large.views[0]])))
-    class_sizes = np.unique(records.labels[records.labelled(), 0], return_counts=True)[1]
+    class_sizes = [each for each in records.class_sizes().tolist() if each]
+    mirrored = small.views[0][:, :, ::-1]  # Not for the network: flips have taught it to overlook a mirror.
     return Fingerprint(
         examples=len(records),
         classes=len(class_sizes),
-        usual_class_size=int(np.median(class_sizes)),
+        usual_class_size=int(np.median(class_sizes or [0])),
         side=float(np.median(np.sqrt(small.sizes.prod(axis=1)))),
         aspect=float(np.median(small.sizes[:, 0] / small.sizes[:, 1])),
         elongation=float(np.quantile(small.sizes.max(axis=1) / small.sizes.min(axis=1), 0.9)),
         recognised=recognised(small, small.views[0]),
-        recognised_in_mirror=recognised(
-            small, small.views[0][:, :, ::-1]
-        ),  # Flips have taught networks to overlook it.
+        recognised_in_mirror=recognised(small, mirrored),
         judged=len(whole),
         by_chance=_mean(chance),
         by_thumbnails=_mean(pixels),

@@ -38,14 +38,13 @@ def fit_head(model: TrainedModel, train: RecordSet, stop: StopRequest) -> None:
     settings, cluster, head = model.settings, model.cluster, model.task.head
     numbers = sample_of(train, _MOST_PHOTOS, 1, settings.seed)
     photos = photos_in(train, numbers.tolist())
-    if not (
-        described := _described(model, Describing(CropView(model).encoder(model.task.features), model, photos), stop)
-    ):
+    describing = Describing(CropView(model).encoder(model.task.features), model, photos)
+    if not (described := _described(model, describing, stop)):
         return
     label_of = dict(zip(map(id, photos), train.labels[numbers, 0].tolist(), strict=True))
     labels = np.array([label_of[id(each)] for each in described.photos])
     # Each class weighs as much as it will in training, whatever its share of the sample.
-    shares = np.bincount(train.labels[train.labelled(), 0]) ** (1.0 - settings.class_balance)
+    shares = train.class_sizes() ** (1.0 - settings.class_balance)
     weights = shares[labels] / np.bincount(labels)[labels]
     groups = np.array(firsts_of(each.group for each in described.photos))
     content = b""
@@ -91,22 +90,30 @@ def _held_out(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
 def _path(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray, classes: int, strengths: np.ndarray
 ) -> Iterator[Head]:
-    """Each fit starts from the one before. The heads take the features as they are, not standardised."""
+    """Each fit starts from the one before. The heads take the features as they are, not whitened."""
     from sklearn.linear_model import LogisticRegression  # Slow to import.
 
-    mean, spread = features.mean(axis=0), features.std(axis=0)
-    # A feature that hardly varies here would get a huge weight, and wreck the head once fine-tuning moves it.
-    scale = spread + spread.mean() / 4 + 1e-12
-    standardised, regression = (
-        ((features - mean) / scale).astype(np.float32),
-        LogisticRegression(tol=1e-5, warm_start=True),
-    )
+    mean = features.mean(axis=0)
+    whitening = _whitening(features - mean, labels)
+    whitened, regression = (features - mean) @ whitening, LogisticRegression(tol=1e-5, warm_start=True)
     for strength in strengths:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of convergence, and of small classes.
-            regression.set_params(C=strength / len(mean)).fit(standardised, labels, weights)
+            regression.set_params(C=strength / len(mean)).fit(whitened, labels, weights)
         rows = np.column_stack([regression.coef_, regression.intercept_])
         rows = np.vstack([-rows, rows]) / 2 if len(rows) == 1 else rows  # Two classes get one logit.
         kernel, bias = np.zeros((len(mean), classes), np.float32), np.full(classes, _ABSENT, np.float32)
-        kernel[:, regression.classes_] = (rows[:, :-1] / scale).T
-        bias[regression.classes_] = rows[:, -1] - rows[:, :-1] @ (mean / scale)
+        kernel[:, regression.classes_] = whitening @ rows[:, :-1].T
+        bias[regression.classes_] = rows[:, -1] - mean @ kernel[:, regression.classes_]
         yield Head(kernel, bias)
+
+
+def _whitening(centred: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Standardises the features, and damps the directions in which photos of one class differ, as by light or pose."""
+    spread = centred.std(axis=0)
+    # A feature that hardly varies here would get a huge weight, and wreck the head once fine-tuning moves it.
+    scale = spread + spread.mean() / 4 + 1e-12
+    np.add.at(sums := np.zeros((labels.max() + 1, len(scale))), labels, centred)
+    within = (centred - sums[labels] / np.bincount(labels)[labels, np.newaxis]) / scale
+    variances, directions = np.linalg.eigh(within.T @ within)
+    shrunk = (1 + variances / (variances.mean() + 1e-6)) / 2
+    return (directions / np.sqrt(shrunk) / scale[:, np.newaxis]).astype(np.float32)

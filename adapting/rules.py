@@ -15,7 +15,8 @@ _ENOUGH_TO_JUDGE = 30
 _FAMILIAR = 2.3  # Signs and drawings stay below 2, and photos of things reach 3 and more.
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT_SHARE = 300, 0.1
 _MANY_CLASSES, _MOST_FITTED_CLASSES = 100, 5000
-_LEAST_SIDE = 160
+_LEAST_SIDE, _LEAST_UNFAMILIAR_SIDE, _STRIDE = 160, 96, 32
+_LARGE_SET, _EXAMPLES_TO_LEARN_FROM = 10_000, 25_000
 _FITTED_HEAD_RATE = 1e-3
 _MOST_VALIDATIONS = 10
 
@@ -74,7 +75,11 @@ def for_weights(data: Fingerprint, flags: TrainFlags, searches: bool = False) ->
 
 def for_size(data: Fingerprint, flags: TrainFlags, multiple: int) -> Iterator[Choice]:
     """`multiple` is the side of the backbone's patch, or its stride."""
-    size = multiple * math.ceil(max(data.side, _LEAST_SIDE) / multiple)
+    # Enlarging gives photos the scale that pretraining knows. Other pictures gain more from passes than from pixels.
+    wanted = (
+        max(data.side, _LEAST_SIDE) if data.is_familiar else max(data.side // _STRIDE * _STRIDE, _LEAST_UNFAMILIAR_SIDE)
+    )
+    size = multiple * math.ceil(wanted / multiple)
     if size < flags.image_size:
         yield Choice("image_size", size, f"the photos have about {data.side:.0f} pixels a side")
 
@@ -120,6 +125,11 @@ def _flip(data: Fingerprint) -> tuple[str, str]:
 
 def for_search(data: Fingerprint) -> Iterator[Choice]:
     yield Choice("descriptor_loss", "supcon", "a pair loss has no class centres to learn first")
+    if data.classes >= _MANY_CLASSES:
+        size = 128 if data.classes >= 5 * _MANY_CLASSES else 64
+        yield Choice(
+            "batch_size", size, f"among {data.classes:,} classes, a small batch seldom holds two that are alike"
+        )
     if data.usual_class_size < 4:
         yield Choice("images_per_class", 2, f"the usual class has only {data.usual_class_size}")
 
@@ -146,9 +156,16 @@ def for_head_alone() -> Iterator[Choice]:
 
 
 def for_length(data: Fingerprint, flags: TrainFlags) -> Iterator[Choice]:
-    least = 50 if flags.adapt == SPEED else 100
-    if flags.epochs * data.examples < least * examples_per_step(flags):
+    least, epochs, reason = 50 if flags.adapt == SPEED else 100, flags.epochs, ""
+    if data.examples > _LARGE_SET:
+        epochs, reason = min(epochs, 3.0), f"{data.examples:,} photos teach enough in few passes"
+    elif flags.adapt != SPEED and not data.is_familiar:
+        epochs = max(epochs, min(20.0, float(round(_EXAMPLES_TO_LEARN_FROM / data.examples))))
+        reason = "pretraining knows little of what tells these pictures apart"
+    if epochs * data.examples < least * examples_per_step(flags):
         yield Choice("max_iters", least, f"the fewest steps that are worth taking, for {data.examples:,} photos")
+    elif epochs != flags.epochs:
+        yield Choice("epochs", epochs, reason)
 
 
 def for_schedule(flags: TrainFlags, steps: int, validation_cost: int) -> Iterator[Choice]:

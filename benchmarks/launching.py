@@ -5,10 +5,27 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 MAIN = Path(__file__).parent.parent / "main.py"
+
+
+class Finished(NamedTuple):
+    output: str
+    cost: dict[str, float]
+
+
+def timed(*command: object) -> Finished:
+    """Runs any program in the repository's root, and measures it from launch to exit."""
+    started, spent = time.perf_counter(), sum(os.times()[2:4])
+    ended = subprocess.run([*map(str, command)], cwd=MAIN.parent, capture_output=True, text=True, check=False)
+    if ended.returncode:
+        sys.exit(f"{command[1:]} failed with status {ended.returncode}:\n{ended.stderr}")
+    cost = {"seconds": time.perf_counter() - started, "cpu_seconds": sum(os.times()[2:4]) - spent}
+    return Finished(ended.stdout, {name: round(each, 1) for name, each in cost.items()})
 
 
 def loopback_configs(workers: int) -> list[str]:

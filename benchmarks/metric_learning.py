@@ -10,7 +10,6 @@ import io
 import json
 import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,8 +18,7 @@ import numpy as np
 from PIL import Image
 from pyarrow import parquet
 
-from .launching import MAIN
-from .racing import ROOT
+from .launching import MAIN, timed
 from .retrieval_trials import TRIALS
 
 _LOSSES = {name: [f"--descriptor_loss={name}"] for name in ("arcface", "multi_similarity", "supcon")}
@@ -58,11 +56,7 @@ def prepare(data: Path, name: str, folder: Path) -> None:
 
 def run(*command: object) -> float:
     """Returns its processor seconds, from launch to exit."""
-    before = sum(os.times()[2:4])
-    done = subprocess.run([str(each) for each in command], cwd=ROOT, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return sum(os.times()[2:4]) - before
+    return timed(*command).cost["cpu_seconds"]
 
 
 def train(name: str, logdir: Path, records: Path, seed: int, flags: Sequence[str]) -> float:

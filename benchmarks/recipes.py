@@ -1,79 +1,90 @@
 """Runs a recipe on sets of photos with no flag but --source, and scores it on their test photos.
 
 The clock runs from the launch until the process has saved its model and ended. With --peer, a plain PyTorch loop of
-five epochs takes its turn on the same cores.
+five epochs and a probe on frozen DINOv2 take their turns on the same cores. Finished runs in --work are not repeated.
 """
 
 import argparse
+import functools
 import json
-import os
-import subprocess
+import shutil
+import statistics
 import sys
-import tempfile
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
 from . import machine
-from .launching import MAIN
-from .metric_learning import photos_of
-from .racing import ROOT
+from .launching import MAIN, timed
+from .metric_learning import Result, photos_of
 
-_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k")
-
-
-def timed(*command: str | Path) -> tuple[str, str]:
-    """Its output, and what it took."""
-    started, spent = time.perf_counter(), sum(os.times()[2:4])
-    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    if ended.returncode:
-        sys.exit(f"{command[1:]} failed with status {ended.returncode}:\n{ended.stderr}")
-    return ended.stdout, f"{time.perf_counter() - started:.0f} s, {sum(os.times()[2:4]) - spent:.0f} CPU-seconds"
+_WEIGHTS = ("timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k", "facebook/dinov2-small")
+_PEERS = {"finetune": 0.0, "probe": 0.01}  # With how far below its score counts as reaching it.
+_SCORES = ("top1", "calibration_error", "map@100", "recall@1")
 
 
-def evenstep(folder: Path, flags: Sequence[str]) -> tuple[float, str]:
-    logdir = f"--logdir={folder / 'run'}"
-    _, cost = timed(sys.executable, MAIN, f"--source={folder / 'train'}", logdir, *flags)
-    # Look-alikes would change only the score's interval.
-    scores, _ = timed(sys.executable, MAIN, "eval", logdir, f"--source={folder / 'test'}", "--split_by=random")
-    return json.loads(scores)["top1"], cost
+def evenstep(photos: Path, out: Path, flags: Sequence[str]) -> Result:
+    logdir = f"--logdir={out / 'run'}"
+    training = timed(sys.executable, MAIN, f"--source={photos / 'train'}", logdir, *flags)
+    # Look-alikes would change only a classifier's interval, and the sets for retrieval name no groups.
+    scored = photos if photos.name == "nyala" else photos / "test"  # Its test photos search among the training photos.
+    scores = json.loads(timed(sys.executable, MAIN, "eval", logdir, f"--source={scored}", "--split_by=random").output)
+    return {name: scores[name] for name in _SCORES if name in scores} | training.cost
 
 
-def peer(folder: Path, python: str) -> tuple[float, str]:
-    program, weights = (python, "-m", "benchmarks.peers.pytorch_finetune"), folder / "model.safetensors"
-    _, cost = timed(*program, "train", folder / "train", weights)
-    return float(timed(*program, "score", folder / "test", weights)[0]), cost
+def peer(photos: Path, out: Path, python: str, name: str) -> Result:
+    program, weights = (python, "-m", f"benchmarks.peers.pytorch_{name}"), out / "weights"
+    training = timed(*program, "train", photos / "train", weights)
+    return {"top1": float(timed(*program, "score", photos / "test", weights).output)} | training.cost
 
 
 def unpack(data: Path, name: str, folder: Path) -> None:
-    """As class folders, which all contenders read."""
+    """As class folders, which all contenders read. `grocery_unseen` is for retrieval among products left out."""
+    unseen = set((data / "grocery/unseen_classes.txt").read_text().split()) if name == "grocery_unseen" else set()
     for split in ("train", "test"):
-        for number, (label, content) in enumerate(photos_of(data, name, split)):
-            (folder / split / label).mkdir(parents=True, exist_ok=True)
-            suffix = "png" if content.startswith(b"\x89PNG") else "jpg"
-            (folder / split / label / f"{number:06}.{suffix}").write_bytes(content)
+        for number, (label, content) in enumerate(photos_of(data, name.removesuffix("_unseen"), split)):
+            if label in unseen or not unseen or split == "train":
+                part = {"train": "test/gallery", "test": "test/query"}[split] if label in unseen else split
+                (folder / part / label).mkdir(parents=True, exist_ok=True)
+                suffix = "png" if content.startswith(b"\x89PNG") else "jpg"
+                (folder / part / label / f"{number:06}.{suffix}").write_bytes(content)
+
+
+def once(out: Path, contender: Callable[[Path], Result]) -> Result:
+    if not (stored := out / "result.json").exists():
+        shutil.rmtree(out, ignore_errors=True)
+        out.mkdir(parents=True)
+        stored.write_text(json.dumps(contender(out)))
+    print(f"{out.name}: {stored.read_text()}", flush=True)
+    return json.loads(stored.read_text())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to evenstep.", allow_abbrev=False)
     parser.add_argument("sets", nargs="+", help="Folders in --data, with train and test as class folders or Parquet.")
     parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--recipe", default="finetune_fast")
     parser.add_argument("--peer", metavar="PYTHON", help="One that has the extra `benchmarks`.")
     options, flags = parser.parse_known_args()
     for each in _WEIGHTS:  # Not timed.
         snapshot_download(each, allow_patterns=["*config.json", "model.safetensors"])
     print(machine.describe_machine())
+    work, ratios = options.work.resolve(), {name: list[float]() for name in _PEERS if options.peer}
     for name in options.sets:
-        with tempfile.TemporaryDirectory() as temporary:
-            unpack(options.data, name, folder := Path(temporary))
-            results = {options.recipe: evenstep(folder, [f"--recipe={options.recipe}", *flags])}
-            if options.peer:
-                results["PyTorch"] = peer(folder, options.peer)
-        for title, (top1, cost) in results.items():
-            print(f"{name}, {title}: {top1:.1%} top-1 after {cost}", flush=True)
+        if not (photos := work / name).exists():
+            unpack(options.data, name, photos)
+        given = [f"--recipe={options.recipe}", *flags]
+        ours = once(work / f"{name}-{options.recipe}{''.join(flags)}", functools.partial(evenstep, photos, flags=given))
+        for rival in ratios:
+            theirs = once(
+                work / f"{name}-pytorch_{rival}", functools.partial(peer, photos, python=options.peer, name=rival)
+            )
+            is_reached = ours["top1"] >= theirs["top1"] - _PEERS[rival]
+            ratios[rival].append(ours["cpu_seconds"] / theirs["cpu_seconds"] if is_reached else float("inf"))
+    for rival, each in ratios.items():
+        print(f"The score of pytorch_{rival} is reached in {statistics.geometric_mean(each):.2f} times its time.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import tensorflow as tf
 
 YES = 0.5  # With several labels an image, the least probability that counts as a yes. Its logit is 0.
 
+TEMPERATURES = tuple(2 ** (quarters / 4) for quarters in range(-12, 13))  # Those that a validation tries.
+
 
 class Targets(NamedTuple):
     """One class per example; two after MixUp or CutMix; any number in a multi-label set, padded with -1."""

@@ -9,7 +9,6 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from ..adapting.head import fit_head
 from ..base.console import say
 from ..base.files.locking import Lease
 from ..base.signals import Stopped, StopRequest, deferring_stop
@@ -31,6 +30,7 @@ from ..trainer.distribute.cluster import Cluster
 from ..trainer.distribute.topology import is_evaluator
 from ..trainer.logdir import ownership
 from ..trainer.logdir.best import Best, Record, gives_best, read_best
+from ..trainer.logdir.calibration import store_calibration
 from ..trainer.logdir.checkpoints import Checkpoints, newest_valid_step
 from ..trainer.logdir.config import write_config
 from ..trainer.logdir.history import History, MetricsFile, Row, is_validated
@@ -109,11 +109,12 @@ def _train(plan: Plan, cluster: Cluster, lease: Lease | None) -> tuple[int, bool
                 record_learnt(plan)
                 write_config(settings.logdir, config)
         say_summary(plan, cluster, state, loaded)
-        if settings.fit_head and plan.train and loaded:
-            fit_head(plan.model(cluster, state), plan.train, stop_request)
-            state.ema.restart()
+        plan.fit_head(cluster, state, stop_request)
         loop = _assemble(plan, cluster, lease, state, stop_request, stack)
         loop.run(plan.validation_pending)
+        if cluster.is_chief:
+            with ownership.writing_to(settings.logdir):
+                store_calibration(settings.logdir, config, loop.step)
         if cluster.is_chief and (loop.step >= settings.max_iters or len(plan.train or ()) < LONG_WAIT):
             complete_learnt(plan, stop_request)  # If no validation has needed it. Others can still work it out.
     if loop.stop_signal:

@@ -12,8 +12,10 @@ from ..datasets.records.record_set import RecordSet
 from ..datasets.sets.opening import OpenedData
 from ..inference.model import TrainedModel
 from ..scoring import retrieval
-from ..scoring.classes import scores_by_set
+from ..scoring.calibration import fitted_temperature
+from ..scoring.classes import Rows, scores_by_set
 from ..settings.build import RANDOM
+from ..trainer.logdir import calibration
 from ..trainer.protocols import OnBadRecords, Scorer, ShouldContinue
 from ..trainer.validation import Collector
 from . import record_sets
@@ -30,6 +32,7 @@ class Limits(NamedTuple):
 class ClassScorer:
     collectors: Mapping[str, Collector]
     left_out: Mapping[str, float]
+    calibrates: bool
 
     def pictures(self) -> dict[str, np.ndarray]:
         return {}
@@ -44,7 +47,15 @@ class ClassScorer:
             if (rows := collector.run(should_continue, on_bad_records)) is None:
                 return None
             by_set[name] = rows
-        return scores_by_set(by_set) | dict(self.left_out)
+        return scores_by_set(by_set) | dict(self.left_out) | self._calibration(by_set.get("", {}))
+
+    def _calibration(self, rows: Rows) -> dict[str, float]:
+        is_right = rows.get("top1", rows.get("exact_match"))
+        if not (
+            self.calibrates and "tempered" in rows and is_right is not None and np.isfinite(rows["tempered"]).all()
+        ):
+            return {}
+        return {calibration.TAG: fitted_temperature(rows["tempered"], is_right)}
 
 
 class SearchScorer:
@@ -84,9 +95,8 @@ def scorers(model: TrainedModel, data: OpenedData, train: RecordSet, learnt: Lea
         if len(numbers := record_sets.at_most(limits.examples, unlearnt[records], len(records))):
             feed = ValidationFeed(records, model.preprocessing, numbers, batch_size, settings.max_bad_records > 0)
             collectors[name] = Collector(model.cluster, model.task, feed, settings)
-    made: list[Scorer] = [
-        ClassScorer(collectors, {tag: n for tag, n in record_sets.learnt_counts(data, unlearnt).items() if n})
-    ]
+    left_out = {tag: count for tag, count in record_sets.learnt_counts(data, unlearnt).items() if count}
+    made: list[Scorer] = [ClassScorer(collectors, left_out, model.rules.calibrates)]
     if data.retrieval:
         sets = record_sets.named_search(data, unlearnt, limits.examples, settings.split_by != RANDOM)
     elif limits.searched:

@@ -121,6 +121,7 @@ def open_model(choice: ModelChoice, devices: int = 1, within: str = "", remedy: 
     with cluster.strategy.scope(), tf.variable_creator_scope(plain_mirror):
         task = build_task(settings, preprocessing.channels)
     loaded = load_weights(task, source, choice.origin, source.class_names)
+    task.calibration = source.calibration
     if (loaded.new or (loaded.unused and choice.overrides)) and (choice.logdir or source.num_classes):
         mismatches = ", ".join(loaded.new or loaded.unused)
         raise UserError(

@@ -1,5 +1,6 @@
 """Opens the weights of a run, or whatever --init_from names. A file's format is told from its content."""
 
+import dataclasses
 import os
 import re
 import shlex
@@ -19,6 +20,7 @@ from ..settings.inference import BEST, NEWEST
 from ..settings.options import options_of
 from ..settings.train import TrainFlags
 from ..trainer.logdir import best, checkpoints
+from ..trainer.logdir.calibration import logged_calibration
 from ..trainer.logdir.config import FILE, RunConfig, read_config
 
 _KINDS = (
@@ -51,6 +53,7 @@ def note_assumptions(weights: Pretrained, given: Collection[str], remedy: str = 
 
 
 def open_run(logdir: str, config: RunConfig, which: str = "", averaged: bool | None = None) -> Pretrained:
+    stored = None if which or averaged is not None else config.calibration
     which = which or (BEST if best.gives_best(logdir, config) else NEWEST)
     if which == BEST:
         record = best.read_best(logdir)
@@ -60,7 +63,7 @@ def open_run(logdir: str, config: RunConfig, which: str = "", averaged: bool | N
     else:
         prefix = _prefix_of(logdir, which)
     try:
-        return _of_run(logdir, prefix, config, bool(averaged))
+        return _of_run(logdir, prefix, config, bool(averaged), stored)
     except UnknownWeights as problem:
         raise UserError(f"The weights in {prefix} cannot be used: {problem}.") from None
 
@@ -147,7 +150,9 @@ def _pytorch(source: str) -> Pretrained:
     return read_pytorch(source)
 
 
-def _of_run(logdir: str, prefix: str, config: RunConfig, averaged: bool) -> Pretrained:
+def _of_run(
+    logdir: str, prefix: str, config: RunConfig, averaged: bool, calibration: float | None = None
+) -> Pretrained:
     settings = config.settings
     steps = parse_steps(settings.pp_eval, "init_from, whose run validated with this string")
     name, arguments, keywords = read_call(next(step.place.call for step in steps if isinstance(step.op, Op)))
@@ -168,6 +173,10 @@ def _of_run(logdir: str, prefix: str, config: RunConfig, averaged: bool) -> Pret
         suggested["white_level"] = white_level
         of_its_data += ("white_level",)
     tensors = read_checkpoint(prefix, averaged)
-    return Pretrained(
-        tensors, required, suggested, config.class_names, channels, prediction_only=of_its_data, logdir=logdir
-    )
+    weights = Pretrained(tensors, required, suggested, config.class_names, channels, prediction_only=of_its_data)
+    if not calibration and config.rules.calibrates:
+        step = re.search(r"ckpt-(\d+)$", prefix)
+        calibration = logged_calibration(
+            logdir, int(step[1]) if step else max([0, *checkpoints.saved_steps(logdir)]), averaged
+        )
+    return dataclasses.replace(weights, logdir=logdir, calibration=calibration or 1.0)

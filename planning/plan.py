@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,13 @@ from .source_records import has_only_queries, is_unlabelled, provide_records
 from .teacher import Teacher, open_teacher
 
 
+class _Opened(NamedTuple):
+    data: OpenedData
+    train: RecordSet | None
+    examples: int  # In an epoch.
+    searched: int  # The photos that a validation describes for search.
+
+
 def connect(request: TrainRequest, trains: bool = True) -> contextlib.AbstractContextManager[Cluster]:
     """Starts TensorFlow, whose thread count cannot change afterwards, and so cannot wait for the plan."""
     with contextlib.suppress(UserError):  # Planning meets it again, when the other workers can be told.
@@ -69,70 +77,86 @@ def plan_run(
     owns_logdir: bool = False,
 ) -> Plan:
     """From the flags to the `TrainSettings`, once. The chief leaves the data's index in `shared_folder`."""
-    rules = earlier.rules if earlier else Rules()
     draft, teacher = _first_draft(request, earlier, first_step)
-    flags, is_finished = draft.flags, _is_finished(draft.flags, earlier, first_step)
-    chooses = flags.adapt != NONE and not (earlier or request.is_settled)
+    # These errors come before any wait for the data.
+    _for_devices(draft, cluster, earlier)
+    preprocessing, first_flags = _preprocessing(draft, cluster, is_new=not earlier), draft.flags
 
-    # What follows from the model and the devices. These errors come before any wait for the data.
-    task = task_class(flags.task)
-    resolution.check_pairs(flags, request.typed, task.has_batch_loss(flags))
-    derived: dict[str, Any] = {}
-    derived["micro_batch_size"] = resolution.micro_batch_size(flags, request.typed, cluster.replicas)
-    if flags.precision == "auto":
-        derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
-    resolution.check_batch_augmentation(flags, derived["micro_batch_size"])
-    pp_train, pp_eval = _preprocessing(draft, cluster, is_new=not earlier)
-
-    # What follows from the data.
-    searches = rules.validates_search and _validates_by_search(flags)
-    inherited = lineage.inherited_by(flags) if owns_logdir and not earlier else None
-    if flags.source and owns_logdir:
+    searches = (not earlier or earlier.rules.validates_search) and _validates_by_search(draft.flags)
+    inherited = lineage.inherited_by(draft.flags) if owns_logdir and not earlier else None
+    chooses = draft.flags.adapt != NONE and not (earlier or request.is_settled)
+    if draft.flags.source and owns_logdir:
         divide = functools.partial(choose_split, draft, searches, inherited or NOTHING) if chooses else None
-        provide_records(flags, earlier, inherited or NOTHING, searches, divide)
-    flags = draft.flags
-    unused: Values = {"validation_split": NONE} if searches and has_only_queries(flags) else {}
-    flags = dataclasses.replace(flags, **unused)
-    needs_groups = flags.images_per_class > 0 or (chooses and searches)
-    indexer = Indexer(flags.cache_records, shared_folder, shares=cluster.is_chief, needs_groups=needs_groups)
-    data, train, examples = _open_data(with_source_queries(flags) if searches else flags, indexer)
-    if searches and train and (searching := searching_if_unseen(data, train.labels)) is not data:
-        data = searching
-        if not flags.num_classes:
-            data.classes.keep_first(int(train.labels.max()) + 1)
-    searched = sum(map(len, set(data.retrieval.values()))) or photos_searched(flags, data, train) * searches
+        provide_records(draft.flags, earlier, inherited or NOTHING, searches, divide)
+    if searches and has_only_queries(draft.flags):
+        draft.fix({"validation_split": NONE})
+    needs_groups = draft.flags.images_per_class > 0 or (chooses and searches)
+    indexer = Indexer(draft.flags.cache_records, shared_folder, shares=cluster.is_chief, needs_groups=needs_groups)
+    opened = _open_data(draft.flags, indexer, searches)
+    data, train = opened.data, opened.train
     if chooses and isinstance(data, RunData) and len(data.train.labelled()):
-        choose_training(draft, data, searches, searched)
-        flags = dataclasses.replace(draft.flags, **unused)
-        pp_train, pp_eval = _preprocessing(draft, cluster, is_new=True)
-    request, weights = draft.request, draft.weights
-    if weights and not earlier:
-        is_whole = flags.fit_head or (flags.adapt != NONE and not task.has_classifier(flags))
-        rules = dataclasses.replace(rules, start_competes=is_whole)
-    is_remote = train is not None and not train.is_local
-    derived["num_classes"] = data.classes.count
-    if flags.multi_label or (train and train.has_label_sets):
-        derived |= resolution.multi_label_settings(flags, request.typed, task.MULTI_LABEL)
-        if train and not (earlier or flags.head_bias or "head_bias" in request.typed):
-            derived["head_bias"] = resolution.prior_bias(data.classes.examples_in(train).mean(), len(train))
-    derived["shuffle_block"] = flags.shuffle_block or (resolution.REMOTE_SHUFFLE_BLOCK if is_remote else 1)
-    derived |= resolution.run_length(flags, request.typed, examples)
-    if flags.source and not earlier and "eval_interval" not in {*request.typed, *request.from_choices}:
-        derived["eval_interval"] = resolution.eval_interval(flags, derived["max_iters"], examples, searched)
+        choose_training(draft, data, searches, opened.searched)
+        preprocessing = _preprocessing(draft, cluster, is_new=True)
 
-    settings = TrainSettings(**vars(flags) | derived)
-    config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
-    chosen: list[Values] = earlier.chosen if earlier else [vars(each) for each in request.chosen]
-    config = dataclasses.replace(config, other_classes=data.classes.others, rules=rules, chosen=chosen)
-    config = _with_origins(config, earlier, weights)
-    config = _with_reading(config, earlier, data, train)
+    derived = _for_devices(draft, cluster, earlier) | _for_data(draft, opened, is_new=not earlier)
+    config = _config(draft, settings := TrainSettings(**vars(draft.flags) | derived), opened, earlier)
     if config.rules.converts_records:
-        pp_train, pp_eval = (each.converting(config.records_white_level) for each in (pp_train, pp_eval))
+        preprocessing = [each.converting(config.records_white_level) for each in preprocessing]
     if earlier:
         resume_rules.refuse_other_data(earlier, config)
         resume_rules.refuse_idle_steps(earlier.settings, settings)
+    teacher = teacher and teacher.for_student(settings, config.class_names)
+    config = _with_teacher(config, teacher, earlier, _is_finished(first_flags, earlier, first_step))
+    pp_train, pp_eval = preprocessing
+    plan = Plan(
+        config, earlier, data, train, pp_train, pp_eval, first_step, draft.weights, teacher, searches, inherited
+    )
+    _check(plan, request.typed)
+    return plan
+
+
+def _for_devices(draft: Draft, cluster: Cluster, earlier: RunConfig | None) -> dict[str, Any]:
+    """The settings that follow from the model and the devices."""
+    flags, typed = draft.flags, draft.request.typed
+    resolution.check_pairs(flags, typed, task_class(flags.task).has_batch_loss(flags))
+    micro_batch = resolution.micro_batch_size(flags, typed, cluster.replicas)
+    draft.fix({"micro_batch_size": micro_batch} if flags.micro_batch_size else {})  # It says so once if that falls.
+    resolution.check_batch_augmentation(flags, micro_batch)
+    derived: dict[str, Any] = {"micro_batch_size": micro_batch}
+    if flags.precision == "auto":
+        derived["precision"] = earlier.settings.precision if earlier else best_precision(cluster.device_type)
+    return derived
+
+
+def _for_data(draft: Draft, opened: _Opened, is_new: bool) -> dict[str, Any]:
+    flags, typed, (data, train, examples, searched) = draft.flags, draft.request.typed, opened
+    derived: dict[str, Any] = {"num_classes": data.classes.count}
+    if flags.multi_label or (train and train.has_label_sets):
+        derived |= resolution.multi_label_settings(flags, typed, task_class(flags.task).MULTI_LABEL)
+        if train and is_new and not (flags.head_bias or "head_bias" in typed):
+            derived["head_bias"] = resolution.prior_bias(data.classes.examples_in(train).mean(), len(train))
+    is_remote = train is not None and not train.is_local
+    derived["shuffle_block"] = flags.shuffle_block or (resolution.REMOTE_SHUFFLE_BLOCK if is_remote else 1)
+    derived |= resolution.run_length(flags, typed, examples)
+    if flags.source and is_new and "eval_interval" not in {*typed, *draft.request.from_choices}:
+        derived["eval_interval"] = resolution.eval_interval(flags, derived["max_iters"], examples, searched)
+    return derived
+
+
+def _config(draft: Draft, settings: TrainSettings, opened: _Opened, earlier: RunConfig | None) -> RunConfig:
+    request, (data, train, examples, _) = draft.request, opened
+    is_whole = settings.fit_head or (settings.adapt != NONE and not task_class(settings.task).has_classifier(settings))
+    rules = earlier.rules if earlier else Rules(start_competes=bool(draft.weights and is_whole))
+    chosen: list[Values] = earlier.chosen if earlier else [vars(each) for each in request.chosen]
+    config = RunConfig(settings, data.classes.names, examples, train.digest if train else "", request.from_recipe, [])
+    config = dataclasses.replace(config, other_classes=data.classes.others, rules=rules, chosen=chosen)
+    return _with_reading(_with_origins(config, earlier, draft.weights), earlier, data, train)
+
+
+def _with_teacher(
+    config: RunConfig, teacher: Teacher | None, earlier: RunConfig | None, is_finished: bool
+) -> RunConfig:
     if teacher:
-        teacher = teacher.for_student(settings, config.class_names)
         config = dataclasses.replace(config, teacher_digest=teacher.digest, teacher_revision=teacher.revision)
     elif earlier and is_finished:
         config = dataclasses.replace(
@@ -140,18 +164,21 @@ def plan_run(
         )
     if earlier:
         resume_rules.refuse_other_teacher(earlier, config)
+    return config
+
+
+def _check(plan: Plan, typed: Values) -> None:
+    settings, data, train = plan.settings, plan.data, plan.train
     if train:
         data.require_valid(settings.max_bad_records)
-        for preprocessing in (pp_train, pp_eval):
+        for preprocessing in (plan.pp_train, plan.pp_eval):
             preprocessing.check_claims(settings.num_classes, data.label_keys)
     if train and settings.fit_head:
-        resolution.check_fit_head(settings, len(np.unique(train.labels[train.labelled()])))
-    resolution.note_unused(settings, request.typed, flags_of_other_tasks(settings.task))
-    plan = Plan(config, earlier, data, train, pp_train, pp_eval, first_step, weights, teacher, searches, inherited)
-    if train and inherited:
-        refuse_learnt_sets(data, train, inherited | (plan.own_learnt or NOTHING))
-    resolution.check_patience(settings, request.typed, plan.cadence.has_validation)
-    return plan
+        resolution.check_fit_head(settings, np.count_nonzero(train.class_sizes()))
+    resolution.note_unused(settings, typed, flags_of_other_tasks(settings.task))
+    if train and plan.inherited:
+        refuse_learnt_sets(data, train, plan.inherited | (plan.own_learnt or NOTHING))
+    resolution.check_patience(settings, typed, plan.cadence.has_validation)
 
 
 def _first_draft(request: TrainRequest, earlier: RunConfig | None, first_step: int) -> tuple[Draft, Teacher | None]:
@@ -178,7 +205,7 @@ def _first_draft(request: TrainRequest, earlier: RunConfig | None, first_step: i
     return draft, teacher
 
 
-def _preprocessing(draft: Draft, cluster: Cluster, is_new: bool) -> tuple[Preprocessing, Preprocessing]:
+def _preprocessing(draft: Draft, cluster: Cluster, is_new: bool) -> Sequence[Preprocessing]:
     flags = draft.flags
     pair = preprocessing_pair(flags, cluster.augments_on_device(flags), is_new)
     for each in pair if flags.weight_source else ():
@@ -300,11 +327,14 @@ def _with_reading(config: RunConfig, earlier: RunConfig | None, data: OpenedData
     )
 
 
-def _open_data(flags: TrainFlags, indexer: Indexer) -> tuple[OpenedData, RecordSet | None, int]:
-    """All sets, the one to train on, and the examples in an epoch."""
+def _open_data(flags: TrainFlags, indexer: Indexer, searches: bool) -> _Opened:
     if flags.fake_data:
         no_sets, examples = sized_like_real_data(flags, indexer)
-        return no_sets, None, examples
-    data = open_run_data(flags, indexer)
-    data.require_whole_shards()
-    return data, data.train, len(data.train)
+        return _Opened(no_sets, None, examples, 0)
+    whole = open_run_data(with_source_queries(flags) if searches else flags, indexer)
+    whole.require_whole_shards()
+    data, train = searching_if_unseen(whole, whole.train.labels) if searches else whole, whole.train
+    if data is not whole and not flags.num_classes:
+        data.classes.keep_first(int(train.labels.max()) + 1)
+    searched = sum(map(len, set(data.retrieval.values()))) or photos_searched(flags, data, train) * searches
+    return _Opened(data, train, len(train), searched)

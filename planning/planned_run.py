@@ -5,7 +5,9 @@ import functools
 import hashlib
 from typing import Any
 
+from ..adapting.head import fit_head
 from ..base.errors import UsageError
+from ..base.signals import StopRequest
 from ..datasets.photos.learnt import Learnt
 from ..datasets.pipeline.fake_feed import FakeFeed
 from ..datasets.pipeline.feeds import TrainingFeed
@@ -129,6 +131,12 @@ class Plan:
 
         state = create_state(cluster.strategy, make_task, self.settings, self._depths_of, self._objective_of)
         return state, loaded
+
+    def fit_head(self, cluster: Cluster, state: TrainState, stop: StopRequest) -> None:
+        """If the run has --fit_head, and has yet to take a step."""
+        if self.settings.fit_head and self.train and self.weights:
+            fit_head(self.model(cluster, state), self.train, stop)
+            state.ema.restart()
 
     def _objective_of(self, task: Task) -> Objective:
         return self.teacher.teaching(task, self.pp_train.value_range) if self.teacher else task

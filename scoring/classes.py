@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 Rows = dict[str, np.ndarray]
-ANSWERS = ("predicted", "confidence", "logits")  # The values that are no scores.
+ANSWERS = ("predicted", "confidence", "tempered", "logits")  # The values that are no scores.
 
 
 class ClassScores(NamedTuple):

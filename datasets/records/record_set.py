@@ -102,6 +102,11 @@ class RecordSet:
             return np.delete(np.arange(len(self)), list(self.bad_records))
         return np.flatnonzero(self.labels[:, 0] != NO_LABEL)
 
+    def class_sizes(self) -> np.ndarray:
+        """By class number. Of several labels, a record's first counts."""
+        firsts = self.labels[:, 0]
+        return np.bincount(firsts[firsts >= 0])
+
     def class_names_of(self, number: int) -> list[str]:
         names = self.class_names
         return [names[n] if 0 <= n < len(names) else str(n) for n in self.labels[number].tolist() if n != NO_LABEL]

@@ -7,7 +7,7 @@ from ...classes.targets import Targets
 from ...settings.model import ClassifierFlags
 from ...settings.train import TrainFlags, TrainSettings
 from ..backbones.backbone import Backbone, deepest, dropout
-from .losses import cross_entropy, divergence, exact_matches, hits, sigmoid_cross_entropy, sigmoid_divergence
+from .losses import cross_entropy, divergence, exact_matches, hits, sigmoid_cross_entropy, sigmoid_divergence, tempered
 from .task import CLASSES, Task
 
 
@@ -45,7 +45,7 @@ class Classifier(Task):
         return tf.reduce_mean(deepest(self._run_backbone(self.backbone, images, training, seed)), axis=[1, 2])
 
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
-        return self._activation(self(images))
+        return self._activation(self.calibrated(self(images)))
 
     def training_values(
         self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor
@@ -70,16 +70,18 @@ class Classifier(Task):
 
     def validation_values(self, images: tf.Tensor, targets: Targets) -> dict[str, tf.Tensor]:
         logits = self(images, training=False)
-        if self.settings.multi_label:
-            return {
-                "loss": self._loss(logits, targets),
-                "exact_match": exact_matches(logits, targets),
-                "logits": logits,
-            }
-        return {
+        values = {
             "loss": self._loss(logits, targets),
-            "top1": hits(logits, targets),
-            "top5": hits(logits, targets, 5),
-            "predicted": tf.argmax(logits, 1, tf.int32),
-            "confidence": tf.reduce_max(self._activation(logits), axis=1),
+            "confidence": self._confidence(self.calibrated(logits)),
+            "tempered": tempered(logits, self._confidence),
         }
+        if self.settings.multi_label:
+            return values | {"exact_match": exact_matches(logits, targets), "logits": self.calibrated(logits)}
+        answers = {"predicted": tf.argmax(logits, 1, tf.int32)}
+        return values | {"top1": hits(logits, targets), "top5": hits(logits, targets, 5)} | answers
+
+    def _confidence(self, logits: tf.Tensor) -> tf.Tensor:
+        """The probability of the answer, which with several labels is that very set of classes."""
+        if self.settings.multi_label:
+            return tf.reduce_prod(tf.sigmoid(tf.abs(logits)), axis=-1)
+        return tf.reduce_max(self._activation(logits), axis=-1)

@@ -19,7 +19,7 @@ from ..backbones import garden
 from ..backbones.backbone import LOCAL_FEATURES, POOLED, Backbone, FeatureMaps, deepest
 from ..weight_names import class_head_of, named_weights
 from . import delf_heads
-from .losses import cross_entropy, hits
+from .losses import cross_entropy, hits, tempered
 from .pair_losses import PAIR_LOSSES, Pairs
 from .task import DESCRIPTORS, Descriptors, Task
 
@@ -134,7 +134,7 @@ class Delf(Task):
         return Descriptors(outputs.global_descriptors, outputs.local_descriptors, outputs.attention)
 
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(self._logits(self(images)))
+        return tf.nn.softmax(self.calibrated(self._logits(self(images))))
 
     def training_values(
         self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor
@@ -191,7 +191,8 @@ class Delf(Task):
             "top1": top1,
             "top5": hits(logits, targets, 5),
             "predicted": tf.argmax(logits, 1, tf.int32),
-            "confidence": tf.reduce_max(tf.nn.softmax(logits), axis=1),
+            "confidence": _confidence(self.calibrated(logits)),
+            "tempered": tempered(logits, _confidence),
             "desc": top1,
             "attn": hits(outputs.attention_logits, targets),
         }
@@ -248,6 +249,10 @@ class Delf(Task):
             losses["loss/recon/mse"] = outputs.reconstruction_error
             total += settings.reconstruction_loss_weight * outputs.reconstruction_error
         return losses | {"loss/total": total}
+
+
+def _confidence(logits: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_max(tf.nn.softmax(logits), axis=-1)
 
 
 def _sparsity(maps: FeatureMaps, reported: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -1,8 +1,12 @@
-"""Losses and hits, one value per example."""
+"""Losses, hits and scores, for each example."""
+
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from ...classes.targets import Targets
+from ...classes.targets import TEMPERATURES, Targets
+
+_MOST_TEMPERED_CLASSES = 1000  # The others add next to nothing, and a million would fill the memory.
 
 
 def cross_entropy(logits: tf.Tensor, targets: Targets, smoothing: float = 0.0) -> tf.Tensor:
@@ -49,3 +53,10 @@ def hits(logits: tf.Tensor, targets: Targets, k: int = 1) -> tf.Tensor:
     ahead = (logits[:, tf.newaxis] > own) | (tf.equal(logits[:, tf.newaxis], own) & is_lower_class)
     is_hit = (tf.reduce_sum(tf.cast(ahead, tf.int32), axis=-1) < k) & (classes >= 0)
     return tf.cast(tf.reduce_any(is_hit, axis=1), tf.float32)
+
+
+def tempered(logits: tf.Tensor, confidence_of: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    """The answer's score at each of `TEMPERATURES`, from which a validation fits one."""
+    if logits.shape[-1] > _MOST_TEMPERED_CLASSES:
+        logits = tf.math.top_k(logits, _MOST_TEMPERED_CLASSES).values
+    return confidence_of(logits[:, tf.newaxis] / tf.constant(TEMPERATURES)[:, tf.newaxis])

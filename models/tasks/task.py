@@ -30,6 +30,7 @@ class Task(layers.Layer):
     MULTI_LABEL = False  # Whether it can be trained with --multi_label.
     IMITATES = ""  # What its `imitation_values` takes from a teacher: the probabilities of CLASSES, or DESCRIPTORS.
     EXPORT_KIND = ""  # The default of --export_kind, if it is not a classifier's or a plain descriptor's.
+    calibration = 1.0  # The temperature of its probabilities. It is 1 within a run.
 
     @classmethod
     def title(cls, flags: TrainFlags) -> str:
@@ -53,6 +54,9 @@ class Task(layers.Layer):
     def has_classifier(cls, flags: TrainFlags) -> bool:
         """Without one, it is scored only by search."""
         return hasattr(cls, "validation_values") or hasattr(cls, "probabilities")
+
+    def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
+        return logits if self.calibration == 1 else logits * (1 / self.calibration)
 
     def class_tables(self) -> list[tf.Variable]:
         return []

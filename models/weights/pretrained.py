@@ -31,6 +31,7 @@ class Pretrained:
     revision: str = ""  # The Hub's commit that was read.
     prediction_only: Sequence[str] = ()  # Names in `suggested` for which training keeps its own defaults.
     logdir: str = ""  # Of the run that made them, if evenstep did.
+    calibration: float = 1.0  # The temperature of their probabilities.
 
     def for_training(self) -> "Pretrained":
         suggested, assumed = (

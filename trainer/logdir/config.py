@@ -18,7 +18,7 @@ from ...settings.train import TrainSettings
 from .releases import MEANT_BY_FORMAT, Rules
 
 FILE = "config.json"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +38,7 @@ class RunConfig:
     teacher_revision: str = ""
     held_out_digest: str = ""  # Of the validation records that were made from its --source.
     chosen: list[Values] = dataclasses.field(default_factory=list)  # Each with `setting`, `value` and `reason`.
+    calibration: float | None = None  # The temperature of its probabilities. None while it trains.
 
 
 def write_config(logdir: str, config: RunConfig) -> None:
@@ -98,7 +99,14 @@ def _from_document(document: dict[str, Any]) -> RunConfig:
         field(document, "teacher_revision", str),
         field(document, "held_out_digest", str),
         field(document, "chosen", list[dict]),
+        _temperature_in(document),
     )
+
+
+def _temperature_in(document: dict[str, Any]) -> float | None:
+    if (temperature := field(document, "calibration", float | None)) is not None and not 0 < temperature < np.inf:
+        raise ValueError('"calibration" must be above 0')
+    return temperature
 
 
 def _restore(each: Option, document: dict[str, Any]) -> Any:

@@ -17,6 +17,7 @@ class Rules:
     takes_best_teacher: bool = True  # Of a teacher that --patience stopped. Otherwise its newest weights.
     reads_layouts: bool = True  # Its --source is not read `as_in_0_3`.
     finds_white_level: bool = True  # It has one or has learnt no deep image, so new ones may bring their own.
+    calibrates: bool = True  # Its validations fit a temperature for its probabilities.
     converts_records: bool = False  # Its records, by others, hold turned, transparent or deep images.
     start_competes: bool = False  # Its model at step 0 is whole, and is taken if training only makes it worse.
 
@@ -39,4 +40,5 @@ MEANT_BY_FORMAT: dict[int, dict[str, Any]] = {
         **{"descriptor_loss": "arcface", "sub_centers": 1, "class_sample_rate": 1.0, "images_per_class": 0},
         **{"adapt": "none", "fit_head": False, "chosen": []},
     },
+    3: {"calibration": None},
 }
