@@ -16,6 +16,7 @@ from .base.files.paths import split_list
 from .settings.build import BuildSettings, SourceFlags
 from .settings.data import DataFlags, PreprocessingFlags
 from .settings.data_refs import source_folder
+from .settings.experiments import CompareSettings, ReplaySettings
 from .settings.export import ExportSettings
 from .settings.flag_files import read_flag_file, with_flag_files
 from .settings.inference import EvalSettings, PredictSettings
@@ -39,6 +40,11 @@ _SCORED = [
     for each in _ALL
     if each.in_eval or each.names_scored_set
 ]
+_MOVED = [
+    dataclasses.replace(each, group="If what the run reads has moved")
+    for each in _ALL
+    if each.name in ("train_file_pattern", "data_dir", "cache_records", "teacher", "plugin")
+]
 _DATA_GROUPS = (RunFlags.HEADING, DataFlags.HEADING)
 _SOURCE_GROUPS = tuple(each.group for each in options_of(SourceFlags).values())
 _AUDITED = [
@@ -60,6 +66,7 @@ class Command:
     train_flags: Sequence[Option] = ()  # Flags of `train` that it also takes. They reach it as `settings.request`.
     shown_groups: tuple[str, ...] | None = None  # The groups of `train_flags` that its help lists; None for all.
     needs_tensorflow: bool = True
+    operands: str = ""  # The flag whose values may stand by themselves.
 
     @property
     def own_options(self) -> dict[str, Option]:
@@ -89,6 +96,10 @@ COMMANDS = {
         "Time reading, decoding, augmenting and the model apart, and say what would help.", DiagnoseSettings, _ALL, ()
     ),
     "eval": Command("Score a run on validation or retrieval data.", EvalSettings, _SCORED + _OVERRIDES),
+    "compare": Command(
+        "Score runs on the same photos, and say whether they really differ.", CompareSettings, _SCORED, operands="runs"
+    ),
+    "replay": Command("Take a past step again, and show its photos with their losses.", ReplaySettings, _MOVED),
     "predict": Command("Label image files with a run or with pretrained weights.", PredictSettings, _OVERRIDES),
     "export": Command("Write a SavedModel, a TFLite file or an ONNX file.", ExportSettings, _OVERRIDES),
     "index": Command(
@@ -146,7 +157,8 @@ def _settings(command: str, typed: Values) -> Any:
 def source_to_read(settings: Any) -> SourceFlags | None:
     """The flags of the --source that a command will read. A run that has begun has records of its own."""
     if isinstance(settings, SourceFlags):
-        takes_runs_columns = isinstance(settings, EvalSettings) and _is_source_of(settings.logdir, settings.source)
+        logdir = settings.runs[0] if isinstance(settings, CompareSettings) else getattr(settings, "logdir", "")
+        takes_runs_columns = logdir and _is_source_of(logdir, settings.source)
         return settings if settings.source and not takes_runs_columns else None
     request = getattr(settings, "request", settings)
     if not isinstance(request, TrainRequest) or not (given := request.flags).source:
@@ -175,7 +187,9 @@ def _read_arguments(command: str, arguments: Iterable[tuple[str, str]]) -> dict[
         raise UsageError(_place_of(error.flagname, arguments) + str(_unknown_flag(command, error.flagname))) from None
     except absl_flags.Error as error:
         raise UsageError(f"{str(error).rstrip('.')}. --help lists the flags.") from None
-    if stray:
+    if stray and COMMANDS[command].operands:
+        parsed[COMMANDS[command].operands].parse(stray)
+    elif stray:
         raise UsageError(
             f"Unexpected argument `{stray[0]}`. Put the command first, write flags as --name=value, "
             "and quote patterns so that the shell does not expand them."

@@ -16,7 +16,8 @@ _COMMON = (
 
 def help_text(command: str, is_full: bool = False, lists_commands: bool = False) -> str:
     described = COMMANDS[command]
-    lines = [f"Usage: evenstep {'[COMMAND]' if lists_commands else command} [--flag=value ...]"]
+    operands = f" {described.operands.upper()}..." if described.operands else ""
+    lines = [f"Usage: evenstep {'[COMMAND]' if lists_commands else command}{operands} [--flag=value ...]"]
     lines += ["In a checkout, write `python main.py` for `evenstep`.", ""]
     if lists_commands:
         lines += ["Commands, each with a --help of its own:"]

@@ -102,6 +102,49 @@ def evaluate(**keywords: Any) -> dict[str, Any]:
         return report.scores
 
 
+@with_keywords_of("compare")
+def compare(*logdirs: Any, **keywords: Any) -> list[dict[str, Any]]:
+    """Takes the runs one by one or as a list, and returns the lines that `compare` prints."""
+    runs = [run for each in logdirs for run in (each if isinstance(each, list | tuple) else [each])]
+    settings = flags.from_keywords("compare", keywords | ({"runs": runs} if runs else {}))
+    with session():
+        from ..commands import compare as comparing
+
+        return comparing.compare(settings)
+
+
+@with_keywords_of("replay")
+def replay(**keywords: Any) -> dict[str, Any]:
+    """Returns the line that `replay` prints."""
+    settings = flags.from_keywords("replay", keywords)
+    with session():
+        from ..commands import replay as replaying
+
+        return replaying.replay(settings)
+
+
+@with_keywords_of("audit")
+def audit(**keywords: Any) -> list[dict[str, Any]]:
+    """Returns the rows of findings.csv."""
+    settings = flags.from_keywords("audit", keywords)
+    with session():
+        from ..commands import audit as auditing
+
+        rows, summary = auditing.audit(settings)
+        say(summary)
+        return rows
+
+
+@with_keywords_of("export")
+def export(**keywords: Any) -> str:
+    """Returns what `export` prints: what was written, and how well it agrees with the model."""
+    settings = flags.from_keywords("export", keywords)
+    with session():
+        from ..commands import export as exporting
+
+        return exporting.export(settings)
+
+
 def load(source: str | os.PathLike[str], **keywords: Any) -> "Model":
     """Opens whatever --init_from takes. The keywords are those flags of `predict` that choose the model."""
     given = flags.read_keywords("predict", keywords | {"init_from": source})
@@ -146,18 +189,20 @@ class Model:
         from ..inference.prediction import Predictor
 
         # Each is made at its first use, since not every model can both classify and describe.
-        self._predictor = functools.cache(functools.partial(Predictor, model))  # By batch size.
+        self._predictor = functools.cache(functools.partial(Predictor, model))  # By batch size and folder.
         self._describer = functools.cache(functools.partial(Describer, model))
         self._model = model
         self.class_names = list(model.class_names)
 
     def predict(
-        self, images: Any, top_k: int = 1, batch_size: int = 32, min_score: float | None = None
+        self, images: Any, top_k: int = 1, batch_size: int = 32, min_score: float | None = None, heat_maps: Any = None
     ) -> list[dict[str, Any]]:
         """The lines of `predict`. An image that is no file has None for its `path`."""
-        numbers = flags.read_keywords("predict", {"top_k": top_k, "batch_size": batch_size, "min_score": min_score})
+        keywords = {"top_k": top_k, "batch_size": batch_size, "min_score": min_score, "heat_maps": heat_maps}
+        given = flags.read_keywords("predict", keywords)
         with session():
-            return list(self._predictor(numbers.pop("batch_size", 32)).predict(_photos(images), **numbers))
+            predictor = self._predictor(given.pop("batch_size", 32), given.pop("heat_maps", ""))
+            return list(predictor.predict(_photos(images), **given))
 
     def embed(self, images: Any) -> "np.ndarray":
         """The descriptors that `index` would store: a row of unit length for each image."""

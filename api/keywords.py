@@ -33,7 +33,8 @@ def with_keywords_of(command: str) -> Callable[[_Function], _Function]:
     def declare(function: Any) -> Any:
         options, kind = COMMANDS[command].options.values(), inspect.Parameter.KEYWORD_ONLY
         keywords = [inspect.Parameter(x.name, kind, default=None, annotation=_type_of(x) | None) for x in options]
-        function.__signature__ = inspect.signature(function).replace(parameters=keywords)
+        *operands, _ = (signature := inspect.signature(function)).parameters.values()
+        function.__signature__ = signature.replace(parameters=[*operands, *keywords])
         entries = (
             textwrap.fill(f"{x.name}: {x.described}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
             for x in options
@@ -61,6 +62,7 @@ def _stub_of(function: Callable[..., Any]) -> str:
     signature = inspect.signature(function)
     keywords = "".join(f"    {each},\n" for each in signature.parameters.values())
     returned = inspect.formatannotation(signature.return_annotation).strip("'")
-    head = f"def {function.__name__}(\n    *,\n{keywords}) -> {returned}:\n"
+    star = "" if keywords.startswith("    *") else "    *,\n"
+    head = f"def {function.__name__}(\n{star}{keywords}) -> {returned}:\n"
     text = textwrap.indent(f'r"""{function.__doc__}\n"""\n', "    ")
     return head.replace("collections.abc.", "").replace("typing.", "") + text

@@ -38,11 +38,14 @@ def check_folder(folder: str) -> None:
             raise UserError(f"{table} may hold your edits, so it stays. Remove it, or choose another --output.")
 
 
-def write_report(folder: str, findings: Sequence[Finding], photos: Sequence[Photo], weights: str) -> None:
-    table = csv_bytes([_COLUMNS, *(_row(each, photos[each.image], photos[each.other]) for each in findings)])
+def write_report(folder: str, findings: Sequence[Finding], photos: Sequence[Photo], weights: str) -> list[dict]:
+    """Returns the table's rows."""
+    rows = [_row(each, photos[each.image], photos[each.other]) for each in findings]
+    table = csv_bytes([_COLUMNS, *rows])
     outputs.write(os.path.join(folder, TABLE), table, "output")
     page = pages.page(_TITLE, [_digest(table), *_page(findings, photos, weights)])
     outputs.write(os.path.join(folder, PAGE), page, "output")
+    return [dict(zip(_COLUMNS, each, strict=True)) for each in rows]
 
 
 def _digest(table: bytes) -> str:

@@ -60,6 +60,13 @@ def ranges(numbers: Sequence[int]) -> str:
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
+def aligned(rows: Sequence[Sequence[str]], most: int = 200) -> str:
+    """A table for the terminal. A cell of more than `most` letters keeps its start and its end."""
+    cut = [[x if len(x) <= most else f"{x[: most // 2 - 3]}...{x[-most // 2 :]}" for x in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cut, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cut)
+
+
 def print_json(value: Any) -> None:
     """A line of results, above the progress bar if one is showing."""
     tqdm.write(to_json(value), file=sys.stdout)

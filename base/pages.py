@@ -31,8 +31,16 @@ img, .missing { display: block; width: 160px; height: 160px; object-fit: contain
 b { display: block; }
 .right { color: #116329; } .wrong { color: #b3261e; }
 .right > :first-child, .wrong > :first-child { outline: 3px solid; margin-bottom: 5px; }
-table { border-collapse: collapse; font-size: 14px; }
-th, td { padding: 4px 16px 4px 0; text-align: left; border-bottom: 1px solid #ddd; }
+.chart { width: auto; height: auto; max-width: 100%; background: none; align-self: start; }
+table { display: block; overflow-x: auto; border-collapse: collapse; font-size: 14px; }
+th, td { padding: 4px 16px 4px 0; max-width: 30em; text-align: left; border-bottom: 1px solid #ddd; }
+h1, h2, h3, p, td { overflow-wrap: break-word; }
+@media (max-width: 500px) {
+  body { margin: 12px; }
+  section, article { flex-wrap: wrap; }
+  section > figure { border: 0; }
+  article { padding: 4px; gap: 4px; }
+}
 </style>
 """
 

@@ -18,7 +18,7 @@ from absl import logging as absl_logging
 from .parallel import usable_cores
 
 _LOG_LEVEL, _FATAL_ONLY = "TF_CPP_MIN_LOG_LEVEL", 3
-_LOGGERS = ("tensorflow", "absl", "huggingface_hub", "tf2onnx", "tifffile")
+_LOGGERS = ("tensorflow", "absl", "huggingface_hub", "matplotlib", "tf2onnx", "tifffile")
 _LARGEST_CELL = 2**24  # One of Google Landmarks' list names thousands of images.
 
 

@@ -83,8 +83,8 @@ def main() -> None:
             )
             is_reached = ours["top1"] >= theirs["top1"] - _PEERS[rival]
             ratios[rival].append(ours["cpu_seconds"] / theirs["cpu_seconds"] if is_reached else float("inf"))
-    for rival, each in ratios.items():
-        print(f"The score of pytorch_{rival} is reached in {statistics.geometric_mean(each):.2f} times its time.")
+    for rival, own in ratios.items():
+        print(f"The score of pytorch_{rival} is reached in {statistics.geometric_mean(own):.2f} times its time.")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from ..auditing import report
 from ..auditing.findings import find_all
 from ..auditing.photos import photos_to_audit
 from ..auditing.survey import survey
-from ..base.console import notice
+from ..base.console import aligned, notice
 from ..base.errors import UsageError
 from ..base.files import storage
 from ..base.files.paths import last_name
@@ -15,7 +15,8 @@ from ..lookalikes.descriptors import open_embedder
 from ..settings.inspection import AuditSettings
 
 
-def run(settings: AuditSettings) -> None:
+def audit(settings: AuditSettings) -> tuple[list[dict[str, object]], str]:
+    """The rows of findings.csv, and what there is to say about them."""
     table, page = (os.path.join(settings.output, name) for name in (report.TABLE, report.PAGE))
     if (exclude := settings.request.flags.exclude) and os.path.realpath(exclude) == os.path.realpath(table):
         raise UsageError(f"The new findings would replace --exclude={exclude}. Choose another --output.")
@@ -27,13 +28,14 @@ def run(settings: AuditSettings) -> None:
     if any(len(photo.classes) > 1 for photo in surveyed.photos):
         notice("some images have several labels, so labels are doubted only where copies disagree.")
     findings = find_all(surveyed, training_set)
-    report.write_report(settings.output, findings, surveyed.photos, last_name(embedder.origin))
-    summary = report.summary(findings, surveyed.photos)
-    widths = [max(map(len, column)) for column in zip(*summary, strict=True)]
-    for row in summary:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    if not findings:
-        print(f"\nNothing was found. Wrote {page} and {table}.")
-        return
-    print(f"\nLook at {page}, and delete from {table} the rows that you disagree with.")
-    print(f"Then add {shlex.quote(f'--exclude={table}')} to `build`, or to `train` with --source.")
+    rows = report.write_report(settings.output, findings, surveyed.photos, last_name(embedder.origin))
+    advice = (
+        f"Look at {page}, and delete from {table} the rows that you disagree with.\n"
+        f"Then add {shlex.quote(f'--exclude={table}')} to `build`, or to `train` with --source."
+    )
+    ending = advice if findings else f"Nothing was found. Wrote {page} and {table}."
+    return rows, f"{aligned(report.summary(findings, surveyed.photos))}\n\n{ending}"
+
+
+def run(settings: AuditSettings) -> None:
+    print(audit(settings)[1])

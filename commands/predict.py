@@ -9,5 +9,6 @@ from ..settings.inference import PredictSettings
 
 def run(settings: PredictSettings) -> None:
     photos, model = find_photos(settings.images), open_model(settings, settings.num_devices)
-    for prediction in Predictor(model, settings.batch_size).predict(photos, settings.top_k, settings.min_score):
+    predictor = Predictor(model, settings.batch_size, settings.heat_maps)
+    for prediction in predictor.predict(photos, settings.top_k, settings.min_score):
         print_json(prediction)

@@ -1,4 +1,4 @@
-"""The page of `eval` for a classifier: the most confused pairs of classes, and the most confident errors."""
+"""The page of `eval` for a classifier: its confusions, its classes, its scores' reliability and its errors."""
 
 import collections
 import functools
@@ -9,29 +9,66 @@ import numpy as np
 
 from ..base import pages
 from ..base.console import counted
+from ..base.files.paths import last_name
 from ..datasets.images.reading import rgb_or_none
+from ..inference.heat_maps import has_heat_maps, heat_encoder
+from ..inference.model import TrainedModel
+from . import class_charts
 from .predictions import Predictions
 
-_MOST_ERRORS, _MOST_PAIRS, _PHOTOS_A_PAIR = 100, 15, 4
+_MOST_ERRORS, _MOST_PAIRS, _PHOTOS_A_PAIR, _MOST_CLASSES = 100, 15, 4, 12
+_MAPS_AT_ONCE = 8  # Gradients take more memory than scoring.
 
 
-def errors_page(found: Predictions, scores: Mapping[str, Any], origin: str) -> Iterator[str]:
+def errors_page(found: Predictions, scores: Mapping[str, Any], model: TrainedModel) -> Iterator[str]:
     figure = functools.cache(functools.partial(_figure, found))
     wrong = sorted(np.flatnonzero(~found.is_right).tolist(), key=lambda row: -(found.confidence(row) or 0))
     low, high = scores[f"{found.SCORE}_interval"]
     macro = f" The mean over classes is {scores['macro_top1']:.1%}." if "macro_top1" in scores else ""
     yield pages.text(
         "p",
-        f"{origin} gets {len(wrong):,} of {counted(len(found.photos), 'image')} wrong, and so "
+        f"{last_name(model.origin)} gets {len(wrong):,} of {counted(len(found.photos), 'image')} wrong, and so "
         f"{scores[found.SCORE]:.1%} right, with a 95% interval of {low:.1%} to {high:.1%}.{macro} "
         "predictions.csv lists every image.",
     )
+    if found.has_one_label:
+        yield class_charts.confusion_chart(found)
+    yield from _by_class(found)
+    if reliability := found.reliability:
+        yield pages.text("h2", "Do the scores mean what they say?")
+        yield pages.text(
+            "p",
+            f"On the dotted line they do, and below it the model is too sure. The calibration error is "
+            f"{reliability.error:.3f}, at a temperature of {model.task.calibration:.2f}.",
+        )
+        yield class_charts.reliability_chart(reliability)
     if wrong and found.has_one_label:
         yield from _confused_pairs(found, wrong, figure)
     if wrong:
         yield pages.text("h2", "The most confident errors")
         yield pages.text("p", "Where the model is very sure, it is often the label that is wrong.")
-        yield pages.gallery(map(figure, wrong[:_MOST_ERRORS]))
+        yield pages.gallery(_with_heat_maps(found, wrong[:_MOST_ERRORS], figure, model))
+
+
+def _by_class(found: Predictions) -> Iterator[str]:
+    counts = found.by_class
+    weakest = np.argsort(counts.f1, kind="stable")[: min(_MOST_CLASSES, np.count_nonzero(counts.examples))]
+    yield pages.text("h2", "Precision and recall by class")
+    yield pages.text("p", "The weakest classes come first. per_class.csv has them all.")
+    shares = [["" if np.isnan(x) else f"{x:.0%}" for x in each[weakest]] for each in (counts.precision, counts.recall)]
+    names, sizes = [found.class_names[n] for n in weakest], [f"{each:,}" for each in counts.examples[weakest]]
+    table = pages.table(("Class", "Photos", "Precision", "Recall"), zip(names, sizes, *shares, strict=True))
+    yield pages.gallery([table, class_charts.precision_and_recall_chart(found)])
+
+
+def _with_heat_maps(
+    found: Predictions, rows: list[int], figure: Callable[[int], str], model: TrainedModel
+) -> Iterator[str]:
+    photos = [found.photos[row] for row in rows]
+    maps = dict(heat_encoder(model, _MAPS_AT_ONCE).readable(photos, {})) if has_heat_maps(model) else {}
+    for number, row in enumerate(rows):
+        beside = [pages.figure(pages.picture(maps[number].picture()), "Where it looked")] if number in maps else []
+        yield pages.side_by_side(figure(row), *beside)
 
 
 def _confused_pairs(found: Predictions, wrong: list[int], figure: Callable[[int], str]) -> Iterator[str]:
@@ -51,6 +88,4 @@ def _figure(found: Predictions, row: int) -> str:
     picture, name = pages.picture(rgb_or_none(found.photos[row].origin)), found.photos[row].name
     if found.is_right[row]:
         return pages.figure(picture, f"For comparison: {found.label(row)}", name)
-    sureness = "" if (confidence := found.confidence(row)) is None else f" ({confidence:.0%})"
-    heading = f"Predicted {found.predicted(row) or 'nothing'}{sureness}"
-    return pages.figure(picture, heading, f"Labelled {found.label(row) or 'nothing'}", name)
+    return pages.figure(picture, f"Predicted {found.answer(row)}", f"Labelled {found.label(row) or 'nothing'}", name)

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +13,8 @@ from sklearn.metrics import confusion_matrix
 
 from ..datasets.photos.groups import inseparable
 from ..datasets.photos.photo import Photo
-from ..scoring.classes import Rows, class_scores, is_multi_label, macro_top1
+from ..scoring.calibration import Reliability
+from ..scoring.classes import ClassCounts, Rows, average_precisions, class_counts, is_multi_label
 from ..scoring.intervals import mean_interval
 
 Table = Iterator[Sequence[Any]]
@@ -34,11 +37,18 @@ class Predictions:
     def has_one_label(self) -> bool:
         return self.rows["labels"].ndim == 1
 
+    @functools.cached_property
+    def by_class(self) -> ClassCounts:
+        return class_counts(self.rows, len(self.class_names))
+
+    @property
+    def reliability(self) -> Reliability | None:
+        return Reliability.of(self.rows["confidence"], self.is_right) if "confidence" in self.rows else None
+
     def scores(self) -> dict[str, Any]:
-        interval = {f"{self.SCORE}_interval": mean_interval(self.is_right, inseparable(self.photos))}
-        if not self.has_one_label:
-            return interval
-        return {"macro_top1": macro_top1(self.rows["labels"], self.is_right)} | interval
+        scores: dict[str, Any] = {"macro_top1": float(np.nanmean(self.by_class.recall))} if self.has_one_label else {}
+        scores[f"{self.SCORE}_interval"] = mean_interval(self.is_right, inseparable(self.photos))
+        return scores | ({"calibration_error": self.reliability.error} if self.reliability else {})
 
     def label(self, row: int) -> str:
         return "; ".join(self.class_names[each] for each in np.atleast_1d(self.rows["labels"][row]) if each >= 0)
@@ -49,6 +59,10 @@ class Predictions:
     def confidence(self, row: int) -> float | None:
         """A plugin's task may give none."""
         return round(float(self.rows["confidence"][row]), 4) if "confidence" in self.rows else None
+
+    def answer(self, row: int) -> str:
+        sureness = "" if (confidence := self.confidence(row)) is None else f" ({confidence:.0%})"
+        return f"{self.predicted(row) or 'nothing'}{sureness}"
 
     def top_scores(self) -> np.ndarray | None:
         """The probability of each image's likeliest class."""
@@ -66,11 +80,10 @@ class Predictions:
             yield self.photos[row].name, self.label(row), *answer, self.photos[row].group
 
     def _by_class(self) -> Table:
-        labels, names = self.rows["labels"], self.class_names
-        examples, correct = (np.bincount(each, minlength=len(names)) for each in (labels, labels[self.is_right]))
-        yield "class_index", "label", "examples", "correct", "accuracy"
-        for number, (name, count, right) in enumerate(zip(names, examples, correct, strict=True)):
-            yield number, name, count, right, f"{right / count:.4f}" if count else ""
+        counts = self.by_class
+        yield "class_index", "label", "examples", "correct", "accuracy", "precision", "recall"
+        shares = map(_in_cells, (counts.recall, counts.precision, counts.recall))
+        yield from zip(itertools.count(), self.class_names, counts.examples, counts.correct, *shares, strict=False)
 
     def _confusions(self) -> Table:
         labels, predicted, names = self.rows["labels"], self.rows["predicted"], self.class_names
@@ -95,18 +108,18 @@ class MultiLabelPredictions(Predictions):
     def top_scores(self) -> np.ndarray:
         return expit(self.rows["logits"].max(axis=1))
 
-    def confidence(self, row: int) -> float:
-        """The probability of that very set of classes."""
-        return round(float(np.prod(expit(np.abs(self.rows["logits"][row])))), 4)
-
     def tables(self) -> dict[str, Table]:
         return {"predictions.csv": self._by_photo(), "per_class.csv": self._by_class()}
 
     def _by_class(self) -> Table:
-        yield "class_index", "label", "examples", "predicted", "correct", "f1", "average_precision"
-        rows = zip(self.class_names, *class_scores(self.rows["labels"], self.rows["logits"]), strict=False)
-        for number, (name, examples, predicted, correct, *shares) in enumerate(rows):
-            yield number, name, examples, predicted, correct, *(f"{each:.4f}" if examples else "" for each in shares)
+        counts, ranked = self.by_class, average_precisions(self.rows["labels"], self.rows["logits"])
+        yield "class_index", "label", *ClassCounts._fields, "f1", "average_precision", "precision", "recall"
+        shares = map(_in_cells, (counts.f1, np.array(ranked), counts.precision, counts.recall))
+        yield from zip(itertools.count(), self.class_names, *counts, *shares, strict=False)
+
+
+def _in_cells(shares: np.ndarray) -> list[str]:
+    return ["" if np.isnan(each) else f"{each:.4f}" for each in shares]
 
 
 def of(photos: Sequence[Photo], rows: Rows, class_names: Sequence[str]) -> Predictions | None:

@@ -4,14 +4,20 @@ import dataclasses
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from ..base import pages
 from ..base.console import say
+from ..base.errors import UserError
 from ..base.files import outputs, storage
 from ..base.files.paths import last_name
 from ..base.files.tables import csv_bytes
-from ..scoring.retrieval import Searched
+from ..datasets.photos.photo import Photo
+from ..inference.model import TrainedModel
+from ..scoring.retrieval import Searched, average_precision_at_100
 from ..settings.inference import EvalSettings
 from .errors_page import errors_page
 from .predictions import Predictions, Table
@@ -26,13 +32,33 @@ class Report:
     answers: Predictions | None  # Of the main validation set, if the model names a class.
     searched: Searched | None
     settings: EvalSettings
+    model: TrainedModel
+
+    @property
+    def main_score(self) -> str:
+        return self.answers.SCORE if self.answers and not self.searched else "map@100"
+
+    def by_photo(self) -> tuple[Sequence[Photo], np.ndarray]:
+        """The main score is the mean of these."""
+        if self.searched:
+            return self.searched.queries.photos, self.searched.by_query()[self.main_score]
+        if not self.answers:
+            raise UserError(f"{self.model.origin} names no class for each photo. Its task must give `predicted`.")
+        return self.answers.photos, self.answers.is_right.astype(float)
+
+    def answer_at(self, row: int) -> str:
+        """What the model made of one of those photos."""
+        if found := self.searched:
+            precision = average_precision_at_100(found.hits[row], found.relevant[row])
+            return f"average precision {precision:.0%}, first {found.gallery.photos[found.rankings[row][0]].label}"
+        return self.answers.answer(row) if self.answers else ""
 
     def write(self) -> None:
         """The page is about the search if there was one, since that has no use for the classifier."""
         tables: dict[str, Table] = {}
         if self.answers:
             tables = self.answers.tables()
-            parts = errors_page(self.answers, self.scores, last_name(self.settings.origin))
+            parts = errors_page(self.answers, self.scores, self.model)
         if self.searched:
             tables["queries.csv"] = queries_table(self.searched)
             parts = queries_page(self.searched, self.scores, last_name(self.settings.origin))

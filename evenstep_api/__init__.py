@@ -29,9 +29,9 @@ from evenstep.settings.train import TrainSettings  # noqa: E402
 if TYPE_CHECKING:
     from evenstep.api.for_plugins import *  # noqa: F403
 
-    from .commands import build, evaluate, index, train
+    from .commands import audit, build, compare, evaluate, export, index, replay, train
 else:
-    from evenstep.api.functions import build, evaluate, index, train
+    from evenstep.api.functions import audit, build, compare, evaluate, export, index, replay, train
 
 _FOR_PLUGINS = [
     *("LOCAL_FEATURES", "Backbone", "Chance", "Classifier", "Descriptors", "Op", "Targets", "Task"),
@@ -43,11 +43,15 @@ __all__ = [
     "Model",
     "TrainSettings",
     "UserError",
+    "audit",
     "build",
+    "compare",
     "evaluate",
+    "export",
     "index",
     "load",
     "open_index",
+    "replay",
     "train",
 ]
 __all__ += _FOR_PLUGINS

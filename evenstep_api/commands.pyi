@@ -343,10 +343,10 @@ def evaluate(
     batch_size: int | None = None,
     expand: int | None = None,
     retrieval: bool | None = None,
+    split_by: str | None = None,
     unknown: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     keep_known: float | None = None,
     output: str | os.PathLike[str] | None = None,
-    split_by: str | None = None,
     validation_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     dataset: str | None = None,
     validation_split: str | None = None,
@@ -398,12 +398,12 @@ def evaluate(
         batch_size: Images at a time on each device. Default: 32.
         expand: Retrieval: centre the descriptors, and blend each with this many neighbours, such as 7.
         retrieval: Score --source as `search` would. Default: unless the model is a plain classifier of its classes.
+        split_by: `random` counts each photo as unrelated to the others. Default: look-alikes count as one scene. One
+            of: random, lookalike.
         unknown: Photos of no known class, to find a --min_score with. Image files, folders or globs, separated by
             commas.
         keep_known: The share of the known photos that reach that --min_score. Default: 0.95.
         output: Folder for the report. Default: LOGDIR/eval, or one in it if that is about other data.
-        split_by: `random` counts each photo as unrelated to the others. Default: look-alikes count as one scene. One
-            of: random, lookalike.
         validation_file_pattern: Validation records, in the same forms. Optional.
         dataset: In place of file patterns: a TFDS name, builtin:digits or builtin:fashion_mnist.
         validation_split: Split to validate on, or none. Default: validation, if it exists.
@@ -415,6 +415,252 @@ def evaluate(
         label_key: The records' key for the label. Default: any usual one.
         label_offset: Added to each stored label: -1 for labels that count from 1.
         max_bad_records: How many unusable records to mask before stopping.
+        image_size: Side of the square images that the model sees.
+        pp_eval: Preprocessing string for validation. Default: DELF's plain resize.
+        value_range: The op that {value_range} stands for. Pretrained weights set it.
+        loss: A classifier's loss. One of: softmax, sigmoid.
+        multi_label: Answer yes or no for each class. Records built with --label_separator turn it on.
+        block3_strides: Take local features from every second row and column of block3.
+        use_autoencoder: Learn to compress the local features.
+        autoencoder_dimensions: Width of the compressed local features.
+        local_feature_map_channels: Channels of block3. Default: the backbone's.
+        delg_global_features: Train DELG: GeM, whitening and ArcFace as the global head.
+        delg_gem_power: Power of generalised-mean pooling.
+        delg_embedding_layer_dim: Width of the global descriptor.
+    """
+
+def compare(
+    *logdirs: Any,
+    source: str | os.PathLike[str] | None = None,
+    exclude: str | os.PathLike[str] | None = None,
+    label_pattern: str | None = None,
+    allow_unreadable: bool | None = None,
+    image_directory: str | os.PathLike[str] | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
+    label_separator: str | None = None,
+    csv_encoding: str | None = None,
+    white_level: float | None = None,
+    num_devices: int | None = None,
+    batch_size: int | None = None,
+    expand: int | None = None,
+    retrieval: bool | None = None,
+    split_by: str | None = None,
+    runs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    plugin: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    validation_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    dataset: str | None = None,
+    validation_split: str | None = None,
+    extra_validation: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    query_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    index_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    label_offset: int | None = None,
+    max_bad_records: int | None = None,
+) -> list[dict[str, Any]]:
+    r"""Takes the runs one by one or as a list, and returns the lines that `compare` prints.
+
+    None means that a flag is not given.
+
+    Args:
+        source: A folder of class folders or of split folders, a table, or a Parquet, tar, IDX or record file.
+        exclude: Images to leave out: the findings.csv of `audit`, or one id a line.
+        label_pattern: A regular expression whose first group, in a file's name, is its label.
+        allow_unreadable: List unreadable images and leave them out, rather than stop.
+        image_directory: Folder that its paths are relative to. Default: the table's.
+        path_column: Name or number (from 1) of the column of paths or images, if that is unclear.
+        label_column: The column of labels, if that is unclear; or one-hot columns, as A,B,C.
+        split_column: The column that says train, val or test, if that is unclear; none to ignore it.
+        group_column: A column, such as patient, whose equal values stay in one split.
+        label_separator: What parts several labels in a cell: a character, or the word space.
+        csv_encoding: Its encoding, such as cp932, if not Unicode or Windows-1252.
+        white_level: The value that becomes white, if the images' own range is not right.
+        num_devices: Use the first N GPUs or, without GPUs, N logical CPUs. Default: all GPUs.
+        batch_size: Images at a time on each device. Default: 32.
+        expand: Retrieval: centre the descriptors, and blend each with this many neighbours, such as 7.
+        retrieval: Score --source as `search` would. Default: unless the model is a plain classifier of its classes.
+        split_by: `random` counts each photo as unrelated to the others. Default: look-alikes count as one scene. One
+            of: random, lookalike.
+        runs: Two or more logdirs, or whatever --init_from takes. They may follow the command.
+        output: Folder for report.html. Default: compare.
+        plugin: A Python file that a model needs, or none. Default: each run's.
+        validation_file_pattern: Validation records, in the same forms. Optional.
+        dataset: In place of file patterns: a TFDS name, builtin:digits or builtin:fashion_mnist.
+        validation_split: Split to validate on, or none. Default: validation, if it exists.
+        extra_validation: NAME=DATASET:SPLIT or NAME=PATTERN, once for each further set; or none.
+        query_file_pattern: Records to search with, for mAP@100 and recall@1.
+        index_file_pattern: Records to search among. The same label means relevant.
+        data_dir: TFDS's folder. Default: TFDS_DATA_DIR or ~/tensorflow_datasets.
+        image_key: The records' key for the encoded image. Default: any usual one.
+        label_key: The records' key for the label. Default: any usual one.
+        label_offset: Added to each stored label: -1 for labels that count from 1.
+        max_bad_records: How many unusable records to mask before stopping.
+    """
+
+def replay(
+    *,
+    num_devices: int | None = None,
+    logdir: str | os.PathLike[str] | None = None,
+    step: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    train_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    cache_records: bool | None = None,
+    plugin: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    teacher: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    r"""Returns the line that `replay` prints.
+
+    None means that a flag is not given.
+
+    Args:
+        num_devices: Use the first N GPUs or, without GPUs, N logical CPUs. Default: all GPUs.
+        logdir: The run, which is only read.
+        step: The step to take again.
+        output: Folder for batch.csv and batch.png. Default: replay.
+        train_file_pattern: Training records: globs or name@N, separated by commas.
+        data_dir: TFDS's folder. Default: TFDS_DATA_DIR or ~/tensorflow_datasets.
+        cache_records: Copy remote records to the local cache first, and read them there.
+        plugin: A Python file that adds ops, backbones or tasks; or none.
+        teacher: Distil from this model, which may be whatever --init_from takes; or none.
+    """
+
+def audit(
+    *,
+    num_devices: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    init_from: str | os.PathLike[str] | None = None,
+    image_size: int | None = None,
+    plugin: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    logdir: str | os.PathLike[str] | None = None,
+    recipe: str | os.PathLike[str] | None = None,
+    train_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    validation_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    dataset: str | None = None,
+    train_split: str | None = None,
+    validation_split: str | None = None,
+    extra_validation: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    query_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    index_file_pattern: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    label_offset: int | None = None,
+    cache_records: bool | None = None,
+    source: str | os.PathLike[str] | None = None,
+    exclude: str | os.PathLike[str] | None = None,
+    label_pattern: str | None = None,
+    allow_unreadable: bool | None = None,
+    image_directory: str | os.PathLike[str] | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
+    label_separator: str | None = None,
+    csv_encoding: str | None = None,
+    white_level: float | None = None,
+) -> list[dict[str, Any]]:
+    r"""Returns the rows of findings.csv.
+
+    None means that a flag is not given.
+
+    Args:
+        num_devices: Use the first N GPUs or, without GPUs, N logical CPUs. Default: all GPUs.
+        output: Folder for findings.csv and report.html. Default: audit.
+        init_from: Weights or a run to compare the images with. Default: a ResNet-18.
+        image_size: Side at which those weights see the images. Default: theirs.
+        plugin: A Python file that those weights need.
+        logdir: Folder of the run. If it holds one, training resumes.
+        recipe: A recipe's name, such as demo, or the path of a file of flags.
+        train_file_pattern: Training records: globs or name@N, separated by commas.
+        validation_file_pattern: Validation records, in the same forms. Optional.
+        dataset: In place of file patterns: a TFDS name, builtin:digits or builtin:fashion_mnist.
+        train_split: Split of --dataset to train on, such as train[:99%] or train+test. Default: train.
+        validation_split: Split to validate on, or none. Default: validation, if it exists.
+        extra_validation: NAME=DATASET:SPLIT or NAME=PATTERN, once for each further set; or none.
+        query_file_pattern: Records to search with, for mAP@100 and recall@1.
+        index_file_pattern: Records to search among. The same label means relevant.
+        data_dir: TFDS's folder. Default: TFDS_DATA_DIR or ~/tensorflow_datasets.
+        image_key: The records' key for the encoded image. Default: any usual one.
+        label_key: The records' key for the label. Default: any usual one.
+        label_offset: Added to each stored label: -1 for labels that count from 1.
+        cache_records: Copy remote records to the local cache first, and read them there.
+        source: A folder of class folders or of split folders, a table, or a Parquet, tar, IDX or record file.
+        exclude: Images to leave out: the findings.csv of `audit`, or one id a line.
+        label_pattern: A regular expression whose first group, in a file's name, is its label.
+        allow_unreadable: List unreadable images and leave them out, rather than stop.
+        image_directory: Folder that its paths are relative to. Default: the table's.
+        path_column: Name or number (from 1) of the column of paths or images, if that is unclear.
+        label_column: The column of labels, if that is unclear; or one-hot columns, as A,B,C.
+        split_column: The column that says train, val or test, if that is unclear; none to ignore it.
+        group_column: A column, such as patient, whose equal values stay in one split.
+        label_separator: What parts several labels in a cell: a character, or the word space.
+        csv_encoding: Its encoding, such as cp932, if not Unicode or Windows-1252.
+        white_level: The value that becomes white, if the images' own range is not right.
+    """
+
+def export(
+    *,
+    logdir: str | os.PathLike[str] | None = None,
+    init_from: str | os.PathLike[str] | None = None,
+    ckpt_path: str | os.PathLike[str] | None = None,
+    checkpoint: str | None = None,
+    ema: bool | None = None,
+    plugin: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    white_level: float | None = None,
+    export_path: str | os.PathLike[str] | None = None,
+    index_path: str | os.PathLike[str] | None = None,
+    export_kind: str | None = None,
+    export_format: str | None = None,
+    quantize: str | None = None,
+    images: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    overwrite: bool | None = None,
+    iou: float | None = None,
+    input_scales_list: str | Sequence[float] | None = None,
+    multi_scale_pool_type: str | None = None,
+    normalize_global_descriptor: bool | None = None,
+    image_size: int | None = None,
+    pp_eval: str | None = None,
+    value_range: str | None = None,
+    loss: str | None = None,
+    multi_label: bool | None = None,
+    block3_strides: bool | None = None,
+    use_autoencoder: bool | None = None,
+    autoencoder_dimensions: int | None = None,
+    local_feature_map_channels: int | None = None,
+    delg_global_features: bool | None = None,
+    delg_gem_power: float | None = None,
+    delg_embedding_layer_dim: int | None = None,
+) -> str:
+    r"""Returns what `export` prints: what was written, and how well it agrees with the model.
+
+    None means that a flag is not given.
+
+    Args:
+        logdir: The run whose model to use.
+        init_from: In place of a run: hf:OWNER/NAME, a folder of such files, or a weights file.
+        ckpt_path: The same as --init_from, as DELF's exporters call it.
+        checkpoint: newest, best, or a step. Default: best if --patience stopped the run, else newest.
+        ema: Use the moving average of the weights. Default: only for `best`, if the average scored best.
+        plugin: A Python file that the model needs, or none. Default: the run's.
+        white_level: In images of more than 8 bits, the value that becomes white. Default: the run's.
+        export_path: The folder of a SavedModel, or the file of a TFLite or ONNX model.
+        index_path: In place of a run: an index, whose model, scales and photo size to use.
+        export_kind: Default: classifier, local_and_global for DELF, global for an index. One of: classifier, global,
+            local, local_and_global.
+        export_format: Default: by the path's suffix. One of: saved_model, tflite, onnx.
+        quantize: TFLite: store the model in 8 bits, at about a quarter of the size. One of: int8.
+        images: Files, folders or globs to calibrate --quantize on. Default: the run's records.
+        overwrite: Replace an earlier export at that path.
+        iou: Local features: IoU threshold of non-maximum suppression. Default: 1.0.
+        input_scales_list: Global: scales to build in, such as 0.7071,1,1.4142.
+        multi_scale_pool_type: Global: how to pool the scales. One of: None, average, sum. Default: None.
+        normalize_global_descriptor: Global: L2-normalise, after any pooling.
         image_size: Side of the square images that the model sees.
         pp_eval: Preprocessing string for validation. Default: DELF's plain resize.
         value_range: The op that {value_range} stands for. Pretrained weights set it.

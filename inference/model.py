@@ -56,10 +56,11 @@ class TrainedModel:
     rules: Rules = Rules()  # noqa: RUF009 (it is frozen)
     other_classes: Sequence[str] = ()  # Only its run's test data has them.
     has_lost_white_level: bool = False  # Before release 0.4, a run on records did not learn theirs.
+    learnt_by_others: Learnt = NOTHING  # Those that it is compared with.
 
     @functools.cached_property
     def learnt(self) -> Learnt:
-        return lineage.learnt_by(self.logdir)
+        return lineage.learnt_by(self.logdir) | self.learnt_by_others
 
     def read(self, origin: Origin) -> Picture:
         return read_picture(origin, self.white_level)

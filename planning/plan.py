@@ -174,7 +174,7 @@ def _check(plan: Plan, typed: Values) -> None:
         for preprocessing in (plan.pp_train, plan.pp_eval):
             preprocessing.check_claims(settings.num_classes, data.label_keys)
     if train and settings.fit_head:
-        resolution.check_fit_head(settings, np.count_nonzero(train.class_sizes()))
+        resolution.check_fit_head(settings, int(np.count_nonzero(train.class_sizes())))
     resolution.note_unused(settings, typed, flags_of_other_tasks(settings.task))
     if train and plan.inherited:
         refuse_learnt_sets(data, train, plan.inherited | (plan.own_learnt or NOTHING))

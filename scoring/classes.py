@@ -13,14 +13,24 @@ Rows = dict[str, np.ndarray]
 ANSWERS = ("predicted", "confidence", "tempered", "logits")  # The values that are no scores.
 
 
-class ClassScores(NamedTuple):
-    """A value for each class of a multi-label model. The last two are NaN for a class without examples."""
+class ClassCounts(NamedTuple):
+    """A value for each class. A share of nothing is NaN."""
 
     examples: np.ndarray
     predicted: np.ndarray
     correct: np.ndarray
-    f1: np.ndarray
-    average_precision: np.ndarray
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.correct / np.where(self.predicted, self.predicted, np.nan)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.correct / np.where(self.examples, self.examples, np.nan)
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.correct / np.where(self.examples, self.examples + self.predicted, np.nan)
 
 
 def scores_by_set(by_set: Mapping[str, Rows]) -> dict[str, float]:
@@ -38,10 +48,14 @@ def mean_scores(rows: Rows) -> dict[str, float]:
     return {"examples": len(rows["labels"])} | means | ranked
 
 
-def macro_top1(labels: np.ndarray, is_right: np.ndarray) -> float:
-    from sklearn.metrics import recall_score
-
-    return float(recall_score(labels, np.where(is_right, labels, -1), labels=np.unique(labels), average="macro"))
+def class_counts(rows: Rows, classes: int) -> ClassCounts:
+    """With several right labels for one answer, each of them counts as an example."""
+    labels = rows["labels"].reshape(len(rows["labels"]), -1)
+    if is_multi_label(rows):
+        truth, said = multi_hot(labels, rows["logits"].shape[1]), rows["logits"] >= 0
+        return ClassCounts(truth.sum(axis=0), said.sum(axis=0), (truth & said).sum(axis=0))
+    named = labels[labels >= 0], rows["predicted"], rows["predicted"][rows["top1"] > 0]
+    return ClassCounts(*(np.bincount(each, minlength=classes) for each in named))
 
 
 def is_multi_label(rows: Rows) -> bool:
@@ -50,25 +64,22 @@ def is_multi_label(rows: Rows) -> bool:
 
 def multi_label_scores(labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
     """The means over classes leave out those that the set has no example of."""
-    if not np.isfinite(logits).all() or not (each := class_scores(labels, logits)).examples.any():
+    each = class_counts({"labels": labels, "logits": logits}, logits.shape[1])
+    if not np.isfinite(logits).all() or not each.examples.any():
         return {}
     return {
-        "map": float(np.nanmean(each.average_precision)),
+        "map": float(np.nanmean(average_precisions(labels, logits))),
         "f1": float(2 * each.correct.sum() / (each.examples.sum() + each.predicted.sum())),
         "macro_f1": float(np.nanmean(each.f1)),
     }
 
 
-def class_scores(labels: np.ndarray, logits: np.ndarray) -> ClassScores:
-    """`labels` holds each image's class numbers, padded with -1."""
-    from sklearn.metrics import average_precision_score, f1_score
+def average_precisions(labels: np.ndarray, logits: np.ndarray) -> list[float]:
+    """Of each class, or NaN if it has no examples. `labels` holds each image's class numbers, padded with -1."""
+    from sklearn.metrics import average_precision_score
 
-    truth, said = multi_hot(labels, logits.shape[1]), logits >= 0
-    shares = [
-        (f1_score(own, scores >= 0), average_precision_score(own, scores)) if own.any() else (np.nan, np.nan)
-        for own, scores in zip(truth.T, logits.T, strict=True)
-    ]
-    return ClassScores(truth.sum(axis=0), said.sum(axis=0), (truth & said).sum(axis=0), *np.transpose(shares))
+    columns = zip(multi_hot(labels, logits.shape[1]).T, logits.T, strict=True)
+    return [average_precision_score(own, scores) if own.any() else math.nan for own, scores in columns]
 
 
 def multi_hot(labels: np.ndarray, classes: int) -> np.ndarray:

@@ -79,24 +79,23 @@ class PredictSettings(DeviceFlags, ModelChoice):
     images: Patterns = option((), IMAGES_HELP, is_required=True)
     batch_size: int = option(32, "Images at a time on each device.", bound=BATCH)
     top_k: int = option(1, "Also list this many likeliest classes, under `top`.", bound=POSITIVE)
+    heat_maps: str = option("", "Folder for a PNG of each photo that shows where the model looked.", is_path=True)
     min_score: float | None = option(
         None, "The least score that gives a label. Default: 0, or 0.5 for a multi-label model.", bound=SHARE
     )
 
 
 @dataclasses.dataclass(frozen=True)
-class EvalSettings(DeviceFlags, SourceFlags, ModelChoice):
+class ScoredFlags(DeviceFlags, SourceFlags):
+    """What `eval` and `compare` have in common."""
+
     HEADING = "Scoring"
 
+    request: TrainRequest = dataclasses.field(default_factory=TrainRequest)
     batch_size: int = option(32, "Images at a time on each device.", bound=BATCH)
     expand: int = option(0, EXPAND_HELP, bound=NEIGHBOURS)
     retrieval: bool | None = option(
         None, "Score --source as `search` would. Default: unless the model is a plain classifier of its classes."
-    )
-    unknown: Patterns = option((), f"Photos of no known class, to find a --min_score with. {IMAGES_HELP}")
-    keep_known: float = option(0.95, "The share of the known photos that reach that --min_score.", bound=SHARE)
-    output: str = option(
-        "", "Folder for the report. Default: LOGDIR/eval, or one in it if that is about other data.", is_path=True
     )
     split_by: str = option(
         "",
@@ -104,15 +103,29 @@ class EvalSettings(DeviceFlags, SourceFlags, ModelChoice):
         choices=(RANDOM, LOOKALIKE),
     )
 
-    def check(self) -> None:
-        super().check()
+    def check_scored(self) -> None:
         self.require_source()
         named = [name for name in self.request.typed if options_of(TrainFlags)[name].names_scored_set]
         if self.source and named:
             raise UsageError(f"Give --source or --{named[0]}, not both.")
         if self.retrieval and not self.source:
             raise UsageError("--retrieval needs --source. For records, name a query and an index pattern instead.")
-        if self.keep_known != EvalSettings.keep_known and not self.unknown:
-            raise UsageError("--keep_known sets the threshold against unknown photos. Name those with --unknown.")
         if self.expand and self.retrieval is False:
             raise UsageError("--expand is for retrieval, which --noretrieval turns off. Drop one of the two.")
+
+
+@dataclasses.dataclass(frozen=True)
+class EvalSettings(ScoredFlags, ModelChoice):
+    HEADING = "Scoring"
+
+    unknown: Patterns = option((), f"Photos of no known class, to find a --min_score with. {IMAGES_HELP}")
+    keep_known: float = option(0.95, "The share of the known photos that reach that --min_score.", bound=SHARE)
+    output: str = option(
+        "", "Folder for the report. Default: LOGDIR/eval, or one in it if that is about other data.", is_path=True
+    )
+
+    def check(self) -> None:
+        super().check()
+        self.check_scored()
+        if self.keep_known != EvalSettings.keep_known and not self.unknown:
+            raise UsageError("--keep_known sets the threshold against unknown photos. Name those with --unknown.")

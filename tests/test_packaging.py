@@ -24,8 +24,9 @@ FLOORS = (
     *(
         ["scoring", "lookalikes"],
         ["evaluation"],
+        ["adapting"],
         ["planning"],
-        ["auditing", "diagnosis", "exporting"],
+        ["auditing", "comparing", "diagnosis", "exporting", "replaying"],
         ["commands"],
         ["api"],
     ),

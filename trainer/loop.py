@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import shlex
 import time
 from collections.abc import Callable
 from typing import NoReturn
@@ -285,7 +286,9 @@ class Loop:
         saved = self._saver.saved_step
         kept = f"The checkpoint of step {saved} is untouched" if saved else "Nothing was saved"
         limit = " or too large for the sums of --deterministic" if is_summed else ""
+        replay = shlex.join(["evenstep", "replay", f"--logdir={self._settings.logdir}", f"--step={step}"])
         raise Diverged(
             f"Training diverged at step {step}: {culprit} is not finite{limit}. {kept}. "
-            "Run again with a lower --initial_lr or --clip_norm, or with --warmup_steps."
+            "Run again with a lower --initial_lr or --clip_norm, or with --warmup_steps. To see which example or "
+            f"layer it was, first run:\n  {replay}"
         )

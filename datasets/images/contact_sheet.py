@@ -40,11 +40,11 @@ def write_contact_sheet(path: str, images: Sequence[np.ndarray], captions: Seque
     write_picture(path, sheet)
 
 
-def write_picture(path: str, picture: Image.Image) -> None:
+def write_picture(path: str, picture: Image.Image, flag: str = "output") -> None:
     (text := PngImagePlugin.PngInfo()).add_text("Software", outputs.MARK)
     image_format = _FORMATS[os.path.splitext(path)[1].lower()]
     picture.save(content := io.BytesIO(), image_format, quality=85, comment=outputs.MARK, pnginfo=text)
-    outputs.write(path, content.getvalue(), "output")
+    outputs.write(path, content.getvalue(), flag)
 
 
 def _tile(image: np.ndarray) -> Image.Image:

@@ -204,6 +204,11 @@ class TrainingFeed(Feed):
         return preprocess_and_mix(batch, self._preprocessing, self._mixing)
 
     @as_written
+    def numbers_at(self, steps_before: int) -> list[int]:
+        """The record in each slot of a batch."""
+        return next(iter(self._windows(steps_before).unbatch().batch(self._batch_size)))[1].numpy().tolist()
+
+    @as_written
     def find_bad_record(self, first_step: int, steps: int) -> str | None:
         # Records are fetched up to a window at a time, so the culprit may lie a little past these steps.
         suspects = (
