@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 import os
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -28,13 +29,15 @@ from ..models.tasks.task import has_own_descriptors
 from ..models.weight_names import named_weights
 from ..scoring.differences import Difference, paired_difference
 from ..settings.experiments import CompareSettings
-from ..settings.inference import EvalSettings, ScoredFlags
+from ..settings.inference import BEST, EvalSettings, ScoredFlags
+from ..trainer.logdir import checkpoints
 
 _ENOUGH_CLASSES = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Contender:
+    name: str
     report: Report
     settings: dict[str, Any]  # Those in which the models differ.
     milliseconds: float  # For a photo.
@@ -42,10 +45,6 @@ class Contender:
     rows: np.ndarray  # Their places in its report.
     values: np.ndarray  # Its score on each.
     difference: Difference
-
-    @property
-    def name(self) -> str:
-        return self.report.model.origin
 
     @property
     def parameters(self) -> int:
@@ -78,15 +77,19 @@ def compare(settings: CompareSettings) -> list[Contender]:
     differences = [Difference(0.0, [0.0, 0.0], None)]
     differences += [paired_difference(each - values[0], groups, len(models) - 1) for each in values[1:]]
     times = [_milliseconds(each, photos) for each in reports]
-    return [
-        *map(Contender, reports, _differing_settings(models), times, [photos] * len(models), rows, values, differences)
-    ]
+    own_settings, shared_photos = _differing_settings(models), [photos] * len(models)
+    return [*map(Contender, settings.runs, reports, own_settings, times, shared_photos, rows, values, differences)]
 
 
 def _choice(run: str, settings: CompareSettings) -> EvalSettings:
     shared = {each.name: getattr(settings, each.name) for each in dataclasses.fields(ScoredFlags)}
-    place: dict[str, Any] = {"logdir" if our_config(run := os.path.expanduser(run)) else "init_from": run}
-    return EvalSettings(**shared, **place, plugin=settings.plugin)
+    choice = EvalSettings(**shared, plugin=settings.plugin)
+    if our_config(path := os.path.expanduser(run)):
+        return dataclasses.replace(choice, logdir=path)
+    inner = re.fullmatch(rf"(.+)/(?:({BEST})/?|{checkpoints.FOLDER}/ckpt-(\d+))", path)
+    if inner and our_config(inner[1]):
+        return dataclasses.replace(choice, logdir=inner[1], checkpoint=inner[2] or inner[3])
+    return dataclasses.replace(choice, init_from=path)
 
 
 def _common_sets(models: Sequence[TrainedModel], choice: EvalSettings) -> Sets:

@@ -11,7 +11,7 @@ from ..base import pages
 from ..base.console import counted
 from ..base.files.paths import last_name
 from ..datasets.images.reading import rgb_or_none
-from ..inference.heat_maps import has_heat_maps, heat_encoder
+from ..inference.heat_maps import has_heat_maps, heat_encoder, is_costly
 from ..inference.model import TrainedModel
 from . import class_charts
 from .predictions import Predictions
@@ -47,7 +47,9 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], model: TrainedMod
     if wrong:
         yield pages.text("h2", "The most confident errors")
         yield pages.text("p", "Where the model is very sure, it is often the label that is wrong.")
-        yield pages.gallery(_with_heat_maps(found, wrong[:_MOST_ERRORS], figure, model))
+        yield pages.gallery(
+            _with_heat_maps(found, wrong[: _MOST_ERRORS // 5 if is_costly(model) else _MOST_ERRORS], figure, model)
+        )
 
 
 def _by_class(found: Predictions) -> Iterator[str]:

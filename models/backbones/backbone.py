@@ -30,7 +30,7 @@ class Backbone:
     has_one_size: bool = False  # It cannot take images of another size than it was built for.
     first_centre: float = 0.0  # The pixel, down and across, on which the first local feature is centred.
     group_starts: str = ""  # A pattern for the attributes that begin a depth group. By default, all with a kernel.
-    heat_layers: tuple[str, ...] = ()  # Attributes whose tokens a heat map comes from, in place of the last map.
+    mixes_places: bool = False  # Each of its features sees the whole image, so none tells where something is.
     takes_drop_path: bool = False  # Its `call` has the argument `drop_path`, for its residual branches.
     drop_path_rate: float = 0.0  # The registry sets it from the flag.
 

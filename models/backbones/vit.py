@@ -88,8 +88,7 @@ def vit(size: str, patch: int, **options: Any) -> Backbone:
         first_centre=(patch - 1) / 2,
         group_starts=r"encoder\d+|norm",
         takes_drop_path=True,
-        # The last encoder's patches may not reach a class token, and the early ones know no classes.
-        heat_layers=tuple(f"encoder{number}" for number in range(shape.depth // 2, shape.depth - 1)) or ("patches",),
+        mixes_places=True,
     )
 
 

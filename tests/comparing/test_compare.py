@@ -50,7 +50,8 @@ def test_what_any_run_has_learnt_is_left_out_whatever_its_class_numbers(mlp, run
 
 
 def test_beside_a_run_for_retrieval_all_are_scored_by_search(runs, small_delg_run, tmp_path):
-    first, second = printed("compare", runs[1] / "best", small_delg_run, output=tmp_path)
+    first, second = printed("compare", runs[0] / "best", small_delg_run, output=tmp_path)
+    assert (first["logdir"], first["settings"]["initial_lr"]) == (str(runs[0] / "best"), 0)
     assert first["queries"] == second["queries"] == 13 and "top1" not in second
     assert second["difference"] == pytest.approx(second["map@100"] - first["map@100"])
     assert "average precision" in (tmp_path / "report.html").read_text()

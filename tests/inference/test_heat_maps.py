@@ -49,13 +49,15 @@ def hottest_corner(heat):
 @pytest.mark.parametrize("backbone", ["convnet", "mlp", "vit_mu8"])
 def test_a_map_finds_a_planted_patch(backbone):
     model, (images, labels, _) = model_of(backbone, 32), planted(24, 32, seed=0)
-    optimizer = tf.compat.v1.train.AdamOptimizer(3e-3)
+    optimizer, weights = tf.compat.v1.train.AdamOptimizer(3e-3), model.task.trainable_variables
 
-    def loss():
-        logits = model.task(tf.constant(images / 127.5 - 1, tf.float32), training=False)
-        return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+    @tf.function(autograph=False)
+    def step():
+        with tf.GradientTape() as tape:
+            logits = model.task(tf.constant(images / 127.5 - 1, tf.float32), True, tf.zeros([3], tf.int32))
+            loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 
-    step = tf.function(lambda: optimizer.minimize(loss, var_list=model.task.trainable_variables), autograph=False)
     for _ in range(25):
         step()
     new, _, corners = planted(12, 32, seed=1)
@@ -80,7 +82,7 @@ def test_delf_shows_its_attention_even_without_a_classifier():
     images = planted(1, 64, seed=0)[0]
     attention = model.task(tf.constant(images / 127.5 - 1, tf.float32)).attention[0, ..., 0].numpy()
     assert not model.classifies and attention.std() > 0
-    np.testing.assert_allclose(heats(model, images)[0], attention - attention.min(), atol=1e-5)
+    np.testing.assert_allclose(heats(model, images)[0], attention - attention.mean(), atol=1e-5)
 
 
 def test_predict_names_a_picture_for_each_photo_and_replaces_only_its_own(small_delg_run, photos, tmp_path):

@@ -66,7 +66,7 @@ PLUGIN = """
 import tensorflow as tf
 import evenstep_api
 
-@evenstep_api.register_task
+@evenstep_api.register_task("fragile")
 class Fragile(evenstep_api.Classifier):
     def training_values(self, images, targets, seed, reported):
         values = super().training_values(images, targets, seed, reported)
@@ -85,7 +85,7 @@ class Fragile(evenstep_api.Classifier):
 def test_a_run_that_diverges_prints_the_command_that_names_the_cause(mlp, tmp_path, monkeypatch, term, rate, culprit):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "plugin.py").write_text(PLUGIN % term)
-    flags = mlp | {"plugin": tmp_path / "plugin.py", "task": "Fragile", "initial_lr": rate}
+    flags = mlp | {"plugin": tmp_path / "plugin.py", "task": "fragile", "initial_lr": rate}
     _, *command = shlex.split(evenstep(logdir="my run", **flags, status=3).err.splitlines()[-1])
     (line,) = printed(*command)
     assert line["not_finite"].startswith(culprit) and line["recorded"] is line["same"] is None
