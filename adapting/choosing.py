@@ -84,7 +84,9 @@ def choose_training(draft: Draft, opened: RunData, searches: bool, searched: int
         draft.take(rules.for_weights(data, draft.flags, searches))
         draft.suit_weights()
     if not (backbone := find_backbone(draft.flags)).has_one_size:
-        draft.take(rules.for_size(data, draft.flags, backbone.min_image_size))
+        draft.take(
+            rules.for_size(data, draft.flags, backbone.min_image_size if backbone.mixes_places else rules.STRIDE)
+        )
     if not draft.weights or draft.weights.channels == 3:  # Grey weights bring strings of their own.
         draft.take(each for each in rules.for_view(data) if draft.flags.use_augmentation or each.setting == "pp_eval")
     if searches and _takes_pair_loss(draft) and not train.is_multi_label:

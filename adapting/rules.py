@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-from ..settings.build import CLASS, DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT
+from ..settings.build import CLASS, held_out_share
 from ..settings.layers import Choice
 from ..settings.resolution import examples_per_step
 from ..settings.train import SPEED, TrainFlags
@@ -15,7 +15,7 @@ _ENOUGH_TO_JUDGE = 30
 _FAMILIAR = 2.3  # Signs and drawings stay below 2, and photos of things reach 3 and more.
 _ENOUGH_HELD_OUT, _LEAST_HELD_OUT_SHARE = 300, 0.1
 _MANY_CLASSES, _MOST_FITTED_CLASSES = 100, 5000
-_LEAST_SIDE, _LEAST_UNFAMILIAR_SIDE, _STRIDE = 160, 96, 32
+_LEAST_SIDE, _LEAST_UNFAMILIAR_SIDE, STRIDE = 160, 96, 32
 _LARGE_SET, _EXAMPLES_TO_LEARN_FROM = 10_000, 25_000
 _FITTED_HEAD_RATE = 1e-3
 _MOST_VALIDATIONS = 10
@@ -54,8 +54,8 @@ def for_split(photos: int, divisible_classes: int) -> Iterator[Choice]:
 
     `divisible_classes` could be held out whole, and then searched.
     """
-    share = min(DEFAULT_VALIDATION_SHARE, max(_LEAST_HELD_OUT_SHARE, _ENOUGH_HELD_OUT / photos), MOST_HELD_OUT / photos)
-    yield Choice("validation_split_size", float(f"{share:.2g}"), f"enough of {photos:,} photos for an honest score")
+    share = held_out_share(photos, max(_LEAST_HELD_OUT_SHARE, _ENOUGH_HELD_OUT / photos))
+    yield Choice("validation_split_size", share, f"enough of {photos:,} photos for an honest score")
     if divisible_classes >= _MANY_CLASSES:
         yield Choice("split_by", CLASS, f"{divisible_classes:,} classes are enough to score search on unseen ones")
 
@@ -77,7 +77,7 @@ def for_size(data: Fingerprint, flags: TrainFlags, multiple: int) -> Iterator[Ch
     """`multiple` is the side of the backbone's patch, or its stride."""
     # Enlarging gives photos the scale that pretraining knows. Other pictures gain more from passes than from pixels.
     wanted = (
-        max(data.side, _LEAST_SIDE) if data.is_familiar else max(data.side // _STRIDE * _STRIDE, _LEAST_UNFAMILIAR_SIDE)
+        max(data.side, _LEAST_SIDE) if data.is_familiar else max(data.side // STRIDE * STRIDE, _LEAST_UNFAMILIAR_SIDE)
     )
     size = multiple * math.ceil(wanted / multiple)
     if size < flags.image_size:

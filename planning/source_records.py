@@ -34,7 +34,7 @@ from ..inference import lineage
 from ..lookalikes.grouping import with_lookalike_groups
 from ..models.tasks.registry import task_class
 from ..models.tasks.task import DESCRIPTORS
-from ..settings.build import DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT, SOURCE_OPTIONS, BuildSettings
+from ..settings.build import DEFAULT_VALIDATION_SHARE, SOURCE_OPTIONS, BuildSettings, held_out_share
 from ..settings.data_refs import source_folder, validates_on_source, without_scored_sets
 from ..settings.forms import NONE, extra_sets
 from ..settings.layers import TrainRequest
@@ -78,7 +78,7 @@ def provide_records(
     )
     if validates_on_source(flags) and not has_own:
         flags = divide(source) if divide else flags
-        share = flags.validation_split_size or _default_share(source)
+        share = flags.validation_split_size or held_out_share(sum(x.split in ("", TRAIN) for x in source.images))
         settings = dataclasses.replace(settings, validation_split_size=share, split_by=flags.split_by)
     if earlier and not source.numbered:  # Its release may have numbered the classes otherwise.
         source = dataclasses.replace(
@@ -193,11 +193,6 @@ def _unlabelled(settings: BuildSettings) -> Source:
     notice(f"{settings.source} has no labels, so its photos form one class, and none is held out.")
     images = [Photo(os.path.basename(each.name), _NO_CLASS, each.origin) for each in find_photos([settings.source])]
     return Source(images, [_NO_CLASS])
-
-
-def _default_share(source: Source) -> float:
-    count = sum(image.split in ("", TRAIN) for image in source.images)
-    return min(DEFAULT_VALIDATION_SHARE, float(f"{MOST_HELD_OUT / count:.2g}"))
 
 
 def _claim(folder: str, splits: set[str]) -> None:

@@ -12,6 +12,10 @@ MOST_HELD_OUT = 10_000  # Enough to know a score to within a point.
 RANDOM, LOOKALIKE, CLASS = "random", "lookalike", "class"
 
 
+def held_out_share(photos: int, wanted: float = DEFAULT_VALIDATION_SHARE) -> float:
+    return float(f"{min(wanted, DEFAULT_VALIDATION_SHARE, MOST_HELD_OUT / photos):.2g}")
+
+
 def parse_label_pattern(text: str) -> tuple[re.Pattern[str], int]:
     """The pattern, and the number of its group that holds the label."""
     try:

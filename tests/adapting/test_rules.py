@@ -126,3 +126,20 @@ def test_a_sample_has_several_photos_of_each_of_its_classes(tmp_path):
     assert sorted(sizes(40, 4))[-11:] == [0] + [4] * 10 and not sizes(40, 4)[21:].any()
     assert sizes(200, 1).tolist() == [41] + [6] * 20 + [1] * 39
     assert sizes(40, 4).tolist() != sizes(40, 4, seed=1).tolist()
+
+
+def test_unfamiliar_pictures_get_more_passes_and_fewer_pixels():
+    flags, signs = TrainFlags(adapt="accuracy", epochs=5, image_size=224), {"by_thumbnails": 0.45}
+    epochs = [values(rules.for_length(like_photos(**signs, examples=n), flags)) for n in (500, 2500, 8000, 20_000)]
+    assert epochs == [{"epochs": 20}, {"epochs": 10}, {}, {"epochs": 3}]
+    assert not values(rules.for_length(like_photos(**signs, examples=2500), dataclasses.replace(flags, adapt="speed")))
+    sizes = [values(rules.for_size(like_photos(**signs, side=side), flags, 1))["image_size"] for side in (32, 105, 176)]
+    assert sizes == [96, 96, 160]
+
+
+def test_many_classes_get_a_larger_batch_for_their_pairs():
+    assert [values(rules.for_search(like_photos(classes=n))).get("batch_size") for n in (40, 200, 900)] == [
+        None,
+        64,
+        128,
+    ]

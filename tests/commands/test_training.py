@@ -20,6 +20,7 @@ TAGS = {
     *(f"attention/percent_{percent}" for percent in (25, 50, 75)),
     *(f"sparsity/block{name}" for name in ("0", "0mp", "1", "2", "3", "4")),
     *("loss/total", "loss/regularization", "grad_norm", "images_per_sec", "input_wait_fraction"),
+    "validation/calibration",
     *(
         f"validation/{name}"
         for name in ("examples", "loss", "top1", "top5", "queries", "map@100", "recall@1", "recall@5")
@@ -44,7 +45,7 @@ def test_the_logdir_has_its_documented_layout(delg_run):
     assert {path.name.split(".")[0] for path in delg_run.glob("[!.]*")} == {
         *("config", "metrics", "delf_weights", "delf_tf2-ckpt", "train_logs", "best", "learnt")
     }
-    expected = {"format_version": 3, "class_names": ["blue", "green", "red"], "num_classes": 3, "shuffle_block": 1}
+    expected = {"format_version": 4, "class_names": ["blue", "green", "red"], "num_classes": 3, "shuffle_block": 1}
     assert expected.items() <= config(delg_run).items()
 
 

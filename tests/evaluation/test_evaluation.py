@@ -60,7 +60,12 @@ def test_eval_names_each_image_past_bad_records_and_shows_the_errors(delg_run, t
     assert [row["correct"] for row in rows] == [str(int(each)) for each in is_right]
     assert scores["top1_interval"] == mean_interval(is_right, np.array([row["group"] for row in rows]))
     page = (tmp_path / "report.html").read_text()
-    assert page.split("confident errors")[1].count("<img") == np.sum(~is_right) > 0
+    assert (
+        page.split("confident errors")[1].count("<img")
+        == 2 * page.count("Where it looked")
+        == 2 * np.sum(~is_right)
+        > 0
+    )
     assert " taken for " in page and "<i>" not in page
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from evenstep.evaluation.evaluating import what_to_score
+from evenstep.evaluation.sets import what_to_score
 from evenstep.models.tasks.classifier import Classifier
 from evenstep.scoring.retrieval import average_precision_at_100
 from evenstep.settings.inference import EvalSettings

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from evenstep.scoring.classes import class_scores, multi_hot, multi_label_scores
+from evenstep.scoring.classes import average_precisions, class_counts, multi_hot, multi_label_scores
 
 
 def test_scores_by_hand():
     labels = np.array([[0, 1], [1, -1], [-1, -1], [0, -1]])
     logits = np.array([[3, -1, -1], [2, 1, 1], [-1, -1, -1], [1, -2, -1]], np.float32)
-    each = class_scores(labels, logits)
-    assert [column.tolist() for column in each[:3]] == [[2, 2, 0], [3, 1, 1], [2, 1, 0]]
+    each = class_counts({"labels": labels, "logits": logits}, 3)
+    assert [column.tolist() for column in each] == [[2, 2, 0], [3, 1, 1], [2, 1, 0]]
     # Class 1's second image ties with a wrong one, and class 2 has no image.
-    np.testing.assert_allclose(each.average_precision, [(1 + 2 / 3) / 2, (1 + 2 / 3) / 2, np.nan])
+    np.testing.assert_allclose(average_precisions(labels, logits), [(1 + 2 / 3) / 2, (1 + 2 / 3) / 2, np.nan])
     assert multi_label_scores(labels, logits) == pytest.approx(
         {"map": 5 / 6, "f1": 6 / 9, "macro_f1": (4 / 5 + 2 / 3) / 2}
     )
