@@ -43,7 +43,7 @@ _SCORED = [
 _MOVED = [
     dataclasses.replace(each, group="If what the run reads has moved")
     for each in _ALL
-    if each.name in ("train_file_pattern", "data_dir", "cache_records", "teacher", "plugin")
+    if each.name in ("train_file_pattern", "data_dir", "cache_records", "init_from", "teacher", "plugin")
 ]
 _DATA_GROUPS = (RunFlags.HEADING, DataFlags.HEADING)
 _SOURCE_GROUPS = tuple(each.group for each in options_of(SourceFlags).values())

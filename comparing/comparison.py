@@ -64,7 +64,7 @@ class Contender:
 
 def compare(settings: CompareSettings) -> list[Contender]:
     choices = [_choice(run, settings) for run in settings.runs]
-    models = [open_model(each, settings.num_devices) for each in choices]
+    models = _with_one_white_level([open_model(each, settings.num_devices) for each in choices])
     sets, reports = _common_sets(models, choices[0]), []
     for model, choice in zip(models, choices, strict=True):
         say(f"Scoring {model.origin}.")
@@ -90,6 +90,15 @@ def _choice(run: str, settings: CompareSettings) -> EvalSettings:
     if inner and our_config(inner[1]):
         return dataclasses.replace(choice, logdir=inner[1], checkpoint=inner[2] or inner[3])
     return dataclasses.replace(choice, init_from=path)
+
+
+def _with_one_white_level(models: list[TrainedModel]) -> list[TrainedModel]:
+    """A photo is known by its pixels, so all must read it alike to agree on what has been learnt."""
+    levels = {each.white_level: each.origin for each in models if each.white_level}
+    if len(levels) > 1:
+        ways = ", ".join(f"{level:g} in {origin}" for level, origin in levels.items())
+        raise UserError(f"The runs take different values for white in deep images: {ways}. Score each with `eval`.")
+    return [dataclasses.replace(each, white_level=min(levels, default=0.0)) for each in models]
 
 
 def _common_sets(models: Sequence[TrainedModel], choice: EvalSettings) -> Sets:

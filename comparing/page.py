@@ -38,7 +38,7 @@ def _parts(contenders: Sequence[Contender], names: Sequence[str]) -> Iterator[st
         yield pages.gallery(charts.chart(tag, functools.partial(_draw_curves, tag, logs, names)) for tag in tags)
     if contenders[0].settings:
         yield pages.text("h2", "Settings that differ")
-        yield pages.table(*_with_headings(settings_table(contenders, names)))
+        yield pages.table(*_with_headings(settings_table(contenders, names, has_paths=False)))
     for name, other in zip(names[1:], contenders[1:], strict=True):
         yield from _lead(other, contenders[0], name, names[0])
         yield from _lead(contenders[0], other, names[0], name)

@@ -512,6 +512,7 @@ def replay(
     data_dir: str | os.PathLike[str] | None = None,
     cache_records: bool | None = None,
     plugin: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
+    init_from: str | os.PathLike[str] | None = None,
     teacher: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     r"""Returns the line that `replay` prints.
@@ -527,6 +528,7 @@ def replay(
         data_dir: TFDS's folder. Default: TFDS_DATA_DIR or ~/tensorflow_datasets.
         cache_records: Copy remote records to the local cache first, and read them there.
         plugin: A Python file that adds ops, backbones or tasks; or none.
+        init_from: Weights to start from: hf:OWNER/NAME, a logdir, a file or a prefix.
         teacher: Distil from this model, which may be whatever --init_from takes; or none.
     """
 

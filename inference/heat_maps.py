@@ -13,6 +13,7 @@ from PIL import Image
 
 from ..datasets.photos.photo import Photo
 from ..models.layer_outputs import layer_outputs
+from ..models.tasks.classifier import Classifier
 from ..models.tasks.task import has_own_descriptors
 from .crop_view import CropView
 from .encoder import Encoder
@@ -69,8 +70,8 @@ def _by_activations(model: TrainedModel, images: tf.Tensor) -> tuple[tf.Tensor, 
     """At each cell of the last feature map, the features times the answer's gradient, as in HiResCAM."""
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape, layer_outputs(model.task) as outputs:
         tape.watch(images)
-        probabilities = model.task.probabilities(images)
-        score = _log_odds(model, probabilities, tf.argmax(probabilities, 1))
+        probabilities, logits = _outputs(model, images)
+        score = _log_odds(model, logits, tf.argmax(probabilities, 1))
     maps = [each for _, each in reversed(outputs) if each.shape.rank == 4 and (each.shape[1] or 0) >= _LEAST_CELLS]
     for features in sorted(maps, key=lambda each: each.shape[1]):
         if (gradient := tape.gradient(score, features)) is not None:
@@ -80,21 +81,27 @@ def _by_activations(model: TrainedModel, images: tf.Tensor) -> tuple[tf.Tensor, 
 
 def _by_covering(model: TrainedModel, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """What the answer loses under each square of two by two cells, in the photo's mean colour."""
-    probabilities, plain = model.task.probabilities(images), tf.reduce_mean(images, [1, 2], keepdims=True)
+    (probabilities, logits), plain = _outputs(model, images), tf.reduce_mean(images, [1, 2], keepdims=True)
     answers, squares = tf.argmax(probabilities, 1), np.zeros(((_CELLS - 1) ** 2, _CELLS, _CELLS), np.float32)
     for square, (row, column) in zip(squares, itertools.product(range(_CELLS - 1), repeat=2), strict=True):
         square[row : row + 2, column : column + 2] = 1
 
     def covered(square: tf.Tensor) -> tf.Tensor:
         mask = tf.image.resize(square[..., tf.newaxis], images.shape[1:3], "nearest")
-        return _log_odds(model, model.task.probabilities(images + mask * (plain - images)), answers)
+        return _log_odds(model, _outputs(model, images + mask * (plain - images))[1], answers)
 
-    losses = _log_odds(model, probabilities, answers) - tf.map_fn(covered, squares, parallel_iterations=1)
+    losses = _log_odds(model, logits, answers) - tf.map_fn(covered, squares, parallel_iterations=1)
     return probabilities, tf.tensordot(losses, squares / squares.sum(axis=0), [[0], [0]])
 
 
-def _log_odds(model: TrainedModel, probabilities: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
-    """They still move where a probability has rounded to 1."""
-    is_answer = tf.one_hot(answers, probabilities.shape[1])
-    own, others = (tf.reduce_sum(probabilities * each, 1) for each in (is_answer, 1 - is_answer))
-    return tf.math.log(own + 1e-30) - tf.math.log((1 - own if model.settings.loss == "sigmoid" else others) + 1e-30)
+def _outputs(model: TrainedModel, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The probabilities, and the logits, which still move where a probability has rounded to 1."""
+    if type(model.task).probabilities is Classifier.probabilities:
+        return model.task.probabilities_of(logits := model.task(images)), logits
+    return (probabilities := model.task.probabilities(images)), tf.math.log(probabilities + 1e-30)
+
+
+def _log_odds(model: TrainedModel, logits: tf.Tensor, answers: tf.Tensor) -> tf.Tensor:
+    is_answer = tf.one_hot(answers, logits.shape[1])
+    own = tf.reduce_sum(logits * is_answer, 1)
+    return own if model.settings.loss == "sigmoid" else own - tf.reduce_logsumexp(logits - 1e9 * is_answer, 1)

@@ -28,14 +28,13 @@ def paired_difference(gains: np.ndarray, groups: np.ndarray, comparisons: int = 
     few photos proves little, so it counts one more photo for each side.
     """
     sums = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
-    mean, error = float(gains.mean()), math.sqrt(np.square(sums).sum() + 2) / len(gains)
-    freedom = max(1, len(sums) - 1)
-    reach = float(stdtrit(freedom, 1 - _FALSE_ALARMS / 2 / comparisons))
-    interval = [max(-1.0, mean - reach * error), min(1.0, mean + reach * error)]
-    if abs(mean) > reach * error or abs(mean) < 1e-6:
-        return Difference(mean, interval, 0 if abs(mean) > reach * error else None)
-    factor = 1.0
-    for _ in range(20):  # More photos bring more groups, which narrow the interval twice over.
-        quantiles = stdtrit(factor * freedom, [1 - _FALSE_ALARMS / 2 / comparisons, _POWER])
-        factor = math.sqrt(factor * max(1.0, (quantiles.sum() * error / mean) ** 2))
+    total, squares, freedom = float(sums.sum()), float(np.square(sums).sum()), max(1, len(sums) - 1)
+    level = 1 - _FALSE_ALARMS / 2 / comparisons
+    mean, reach = total / len(gains), float(stdtrit(freedom, level)) * math.sqrt(squares + 2) / len(gains)
+    interval = [max(-1.0, mean - reach), min(1.0, mean + reach)]
+    if abs(mean) > reach or abs(mean) < 1e-6:
+        return Difference(mean, interval, 0 if abs(mean) > reach else None)
+    factor = 1.0  # Of the photos, at which the expected total clears the interval with room to spare.
+    while factor * abs(total) < stdtrit(factor * freedom, [level, _POWER]).sum() * math.sqrt(factor * squares + 2):
+        factor *= 1.02
     return Difference(mean, interval, max(1, int(float(f"{(factor - 1) * len(gains):.2g}"))))

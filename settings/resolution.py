@@ -76,10 +76,10 @@ def micro_batch_size(flags: TrainFlags, typed: Collection[str], devices: int) ->
     if remainder:
         raise UsageError(
             f"--batch_size={batch} does not divide among {devices} devices. Use a multiple of {devices} such as "
-            f"{(share + 1) * devices}, or --num_devices={_largest_divisor(batch, devices)}."
+            f"{(share + 1) * devices}, or --num_devices={largest_divisor(batch, devices)}."
         )
     wanted = flags.micro_batch_size or share
-    fitting = _largest_divisor(share, wanted)
+    fitting = largest_divisor(share, wanted)
     if fitting != wanted:
         problem = f"does not divide a device's share of {share} (batch {batch} on {counted(devices, 'device')})"
         if "micro_batch_size" in typed:
@@ -87,7 +87,7 @@ def micro_batch_size(flags: TrainFlags, typed: Collection[str], devices: int) ->
         if flags.deterministic:
             raise UsageError(
                 f"The micro-batch size {wanted} {problem}, and with another a deterministic run has other bits. Use "
-                f"--num_devices={_largest_divisor(batch // math.gcd(batch, wanted), devices)}, or accept other bits "
+                f"--num_devices={largest_divisor(batch // math.gcd(batch, wanted), devices)}, or accept other bits "
                 f"with --micro_batch_size={fitting}."
             )
         notice(
@@ -195,5 +195,5 @@ def note_needing_source(flags: TrainFlags, typed: Collection[str]) -> None:
             notice(f"--{name} has no effect without --source.")
 
 
-def _largest_divisor(number: int, at_most: int) -> int:
+def largest_divisor(number: int, at_most: int) -> int:
     return next(size for size in range(min(number, at_most), 0, -1) if number % size == 0)

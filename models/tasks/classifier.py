@@ -45,7 +45,10 @@ class Classifier(Task):
         return tf.reduce_mean(deepest(self._run_backbone(self.backbone, images, training, seed)), axis=[1, 2])
 
     def probabilities(self, images: tf.Tensor) -> tf.Tensor:
-        return self._activation(self.calibrated(self(images)))
+        return self.probabilities_of(self(images))
+
+    def probabilities_of(self, logits: tf.Tensor) -> tf.Tensor:
+        return self._activation(self.calibrated(logits))
 
     def training_values(
         self, images: tf.Tensor, targets: Targets, seed: tf.Tensor, reported: tf.Tensor

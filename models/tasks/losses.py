@@ -6,8 +6,6 @@ import tensorflow as tf
 
 from ...classes.targets import TEMPERATURES, Targets
 
-_MOST_TEMPERED_CLASSES = 1000  # The others add next to nothing, and a million would fill the memory.
-
 
 def cross_entropy(logits: tf.Tensor, targets: Targets, smoothing: float = 0.0) -> tf.Tensor:
     if targets.classes.shape[1] == 1:
@@ -57,6 +55,6 @@ def hits(logits: tf.Tensor, targets: Targets, k: int = 1) -> tf.Tensor:
 
 def tempered(logits: tf.Tensor, confidence_of: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
     """The answer's score at each of `TEMPERATURES`, from which a validation fits one."""
-    if logits.shape[-1] > _MOST_TEMPERED_CLASSES:
-        logits = tf.math.top_k(logits, _MOST_TEMPERED_CLASSES).values
-    return confidence_of(logits[:, tf.newaxis] / tf.constant(TEMPERATURES)[:, tf.newaxis])
+    # One at a time, since the logits of a million classes are large.
+    rows = tf.map_fn(lambda each: confidence_of(logits / each), tf.constant(TEMPERATURES), parallel_iterations=1)
+    return tf.transpose(rows)

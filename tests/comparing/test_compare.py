@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import evenstep_api
-from tests.harness import evenstep, printed, quick_run, user_error
+from tests.harness import edit_json, evenstep, printed, quick_run, user_error
 from tests.samples import write_photos
 
 COUNTS = {"blue": 12, "green": 12, "red": 12}
@@ -62,3 +62,6 @@ def test_mistakes_get_a_message(runs, tmp_path):
     assert "does not exist" in user_error("compare", runs[0], tmp_path / "absent", output=tmp_path)
     (tmp_path / "report.html").write_text("mine")
     assert "not marked as evenstep's" in user_error("compare", *runs, output=tmp_path)
+    for name, level in (("a", 4095), ("b", 65535)):
+        edit_json(shutil.copytree(runs[0], tmp_path / name) / "config.json", records_white_level=level)
+    assert "different values for white" in user_error("compare", tmp_path / "a", tmp_path / "b", output=tmp_path / "a")

@@ -77,6 +77,13 @@ def test_every_family_has_a_map_that_changes_with_the_weights(backbone):
     assert min(maps[0].shape) >= 4 and np.corrcoef(maps[0].ravel(), maps[1].ravel())[0, 1] < 0.95
 
 
+@pytest.mark.parametrize("loss", ["softmax", "sigmoid"])
+def test_a_certain_answer_has_a_map_too(loss):
+    model, images = model_of("convnet", 32, loss=loss), planted(1, 32, seed=0)[0]
+    model.task.head.bias.assign([200, 0, 0])
+    assert heats(model, images)[0].any()
+
+
 def test_delf_shows_its_attention_even_without_a_classifier():
     model = model_of("resnet_tiny", 64, task="delf", delg_global_features=True, descriptor_loss="supcon")
     images = planted(1, 64, seed=0)[0]

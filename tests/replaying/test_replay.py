@@ -10,7 +10,9 @@ import pytest
 from PIL import Image
 
 import evenstep_api
-from tests.harness import evenstep, metrics, printed, snapshot, training_batches, user_error
+from evenstep.replaying.retaking import config_at
+from evenstep.trainer.logdir.config import read_config
+from tests.harness import dry_run, evenstep, metrics, printed, snapshot, training_batches, user_error
 
 
 def table(folder):
@@ -54,12 +56,29 @@ def test_each_stretch_gets_the_settings_that_it_had_and_a_forged_log_shows(mlp, 
     evenstep(logdir=logdir, label_smoothing=0.1, max_iters=5)
     for path in [*logdir.glob("delf_tf2-ckpt/ckpt-2.*")]:
         path.unlink()
-    assert printed("replay", logdir=logdir, step=4, output=tmp_path)[0]["same"]
+    assert printed("replay", logdir=logdir, step=4, num_devices=2, output=tmp_path)[0]["same"]
     rows = [row | {"loss/total": 0.01} for row in metrics(logdir)]
     (logdir / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert printed("replay", logdir=logdir, step=5, output=tmp_path)[0]["same"] is False
     assert "ends at step 5" in user_error("replay", logdir=logdir, step=6)
     assert "holds no run" in user_error("replay", logdir=tmp_path, step=1)
+
+
+def test_steps_that_were_taken_again_after_a_lost_checkpoint_have_the_later_settings(mlp, tmp_path):
+    dry_run(logdir=tmp_path, **mlp, stop_at=4)
+    dry_run(logdir=tmp_path, initial_lr=0.2, stop_at=5)
+    for path in [*tmp_path.glob("delf_tf2-ckpt/ckpt-[45].*")]:
+        path.unlink()
+    dry_run(logdir=tmp_path)
+    assert [config_at(read_config(str(tmp_path)), step).settings.initial_lr for step in (2, 3)] == [0.01, 0.2]
+
+
+@pytest.mark.slow
+def test_a_start_with_a_fitted_head_replays_from_weights_that_have_moved(mlp, tmp_path):
+    evenstep(logdir=tmp_path / "parent", **mlp)
+    evenstep(logdir=tmp_path / "run", **mlp, init_from=tmp_path / "parent", fit_head=True, ema_decay=0.5)
+    moved = (tmp_path / "parent").rename(tmp_path / "moved")
+    assert printed("replay", logdir=tmp_path / "run", step=2, init_from=moved, output=tmp_path)[0]["same_state"]
 
 
 PLUGIN = """

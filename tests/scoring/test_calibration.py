@@ -21,9 +21,9 @@ def drawn(count, classes, spread=3):
     return logits, (logits + random.gumbel(size=logits.shape)).argmax(axis=1) == logits.argmax(axis=1)
 
 
-@pytest.mark.parametrize(("temperature", "classes"), [(0.45, 10), (1, 2), (2.6, 10), (1.3, 1200)])
+@pytest.mark.parametrize(("temperature", "classes"), [(0.45, 10), (1, 2), (2.6, 10), (1.3, 5000)])
 def test_it_finds_the_temperature_that_spoilt_honest_scores(temperature, classes):
-    logits, is_right = drawn(4000 if classes < 100 else 500, classes, 3 if classes < 100 else 6)
+    logits, is_right = drawn(4000 if classes < 100 else 500, classes, 3 if classes < 100 else 4)
     assert fitted(temperature * logits, is_right) == pytest.approx(temperature, rel=0.1)
 
 

@@ -74,7 +74,8 @@ def refuse_other_teacher(old: RunConfig, new: RunConfig) -> None:
 
 def announce_changes(old: RunConfig, new: RunConfig, step: int) -> RunConfig:
     """Tells the user of changes that alter the steps to come, and returns `new` with them on record."""
-    changes = list(old.changes)
+    # After a lost checkpoint, the steps that are taken again get the later settings.
+    changes: list[Any] = [{**each, "step": min(each["step"], step)} for each in old.changes]
     for name, before, now in _changes(old.settings, new.settings, OnResume.ANNOUNCED):
         notice(f"--{name} changes from {_shown(before)} to {_shown(now)} after step {step}.")
         changes.append({"step": step, "setting": name, "old": before, "new": now})
