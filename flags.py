@@ -41,7 +41,7 @@ _SCORED = [
     if each.in_eval or each.names_scored_set
 ]
 _MOVED = [
-    dataclasses.replace(each, group="If what the run reads has moved")
+    dataclasses.replace(each, group="If what the run reads has moved", help="Where it lies now.")
     for each in _ALL
     if each.name in ("train_file_pattern", "data_dir", "cache_records", "init_from", "teacher", "plugin")
 ]

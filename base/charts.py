@@ -13,6 +13,7 @@ _STYLE: Any = {
     "svg.hashsalt": "evenstep",
     "text.parse_math": False,  # A name may hold dollar signs.
     "font.size": 10,
+    "axes.titlepad": 12,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }

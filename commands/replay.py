@@ -9,9 +9,10 @@ import tensorflow as tf
 from ..base.console import notice, print_json, say
 from ..base.errors import UsageError, listing
 from ..base.files import outputs
-from ..replaying.batch import PICTURE, TABLE, StepBatch
+from ..replaying.batch import PICTURE, TABLE, StepBatch, photos_at
 from ..replaying.culprit import first_not_finite
 from ..replaying.retaking import Retaken, config_at, retake
+from ..replaying.spikes import describe_spikes
 from ..settings.experiments import ReplaySettings
 from ..settings.layers import TrainRequest
 from ..settings.resolution import largest_divisor
@@ -39,6 +40,8 @@ def replay(settings: ReplaySettings) -> dict[str, Any]:
     (batch := StepBatch(retaken.plan, step)).write(settings.output, retaken.losses, retaken.is_masked)
     if culprit := first_not_finite(retaken, batch):
         say(f"The first thing that is not finite is {culprit}.")
+    elif len(retaken.passed) > 1:
+        say(describe_spikes(retaken.passed, lambda step: [each.name for each in photos_at(retaken.plan, step)]))
     result = {"step": step, TOTAL_LOSS: retaken.loss} | _against_record(retaken, logdir, step)
     say(f"Wrote {' and '.join(paths)}.")
     return result | ({"not_finite": culprit} if culprit else {})

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..base.console import say
-from ..base.errors import UserError
+from ..base.errors import UsageError, UserError
+from ..base.files import storage
 from ..datasets.photos.groups import connected_groups, firsts_of, inseparable
 from ..datasets.photos.photo import Photo
 from ..datasets.records.class_names import ClassNames
@@ -27,12 +28,14 @@ from ..inference.prediction import Predictor
 from ..inference.weight_sources import our_config
 from ..models.tasks.task import has_own_descriptors
 from ..models.weight_names import named_weights
+from ..models.weights import hub
 from ..scoring.differences import Difference, paired_difference
 from ..settings.experiments import CompareSettings
 from ..settings.inference import BEST, EvalSettings, ScoredFlags
 from ..trainer.logdir import checkpoints
 
 _ENOUGH_CLASSES = 20
+_IN_A_MODEL = {"config.json", "checkpoint", checkpoints.FOLDER, f"{checkpoints.WEIGHTS}.index"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +92,9 @@ def _choice(run: str, settings: CompareSettings) -> EvalSettings:
     inner = re.fullmatch(rf"(.+)/(?:({BEST})/?|{checkpoints.FOLDER}/ckpt-(\d+))", path)
     if inner and our_config(inner[1]):
         return dataclasses.replace(choice, logdir=inner[1], checkpoint=inner[2] or inner[3])
+    is_photos = storage.is_folder(path) and not _IN_A_MODEL & {*storage.list_names(path)}
+    if is_photos or not (hub.is_on_hub(path) or storage.exists(path) or storage.exists(f"{path}.index")):
+        raise UsageError(f"{run} holds no run and no weights. Check its name. Photos to score go with --source.")
     return dataclasses.replace(choice, init_from=path)
 
 

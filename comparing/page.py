@@ -1,5 +1,6 @@
 """The page of `compare`: the verdicts, the learning curves, and the photos on which the runs disagree."""
 
+import collections
 import functools
 import os
 import sys
@@ -29,7 +30,8 @@ def comparison_page(contenders: Sequence[Contender]) -> bytes:
 def _parts(contenders: Sequence[Contender], names: Sequence[str]) -> Iterator[str]:
     yield from (pages.text("p", each) for each in verdicts(contenders, [f"“{each}”" for each in names]))
     yield pages.table(*_with_headings(score_table(contenders, names)))
-    yield pages.text("p", "The intervals cover the luck of the photos. Another seed may give another model.")
+    data = contenders[0].report.data_name
+    yield pages.text("p", f"On {data}. The intervals cover the luck of the photos, and not that of the seed.")
     logdirs = [each.report.model.logdir for each in contenders]
     logs = [[*MetricsFile(each).rows_back_from(sys.maxsize)][::-1] if each else [] for each in logdirs]
     if tags := [x for x in (PREFIX + contenders[0].report.main_score, TOTAL_LOSS) if _is_logged(x, logs)]:
@@ -68,9 +70,16 @@ def _lead(ahead: Contender, behind: Contender, name: str, other_name: str) -> It
         return
     does = "ranks better than" if ahead.report.searched else "is right, and not"
     yield pages.text("h2", f"Where “{name}” {does} “{other_name}”: {counted(count, 'photo')}")
-    figures = []
-    for number in np.argsort(-gains, kind="stable")[: min(count, _MOST_PHOTOS)]:
+    by_class, figures = collections.defaultdict(list), []
+    for number in np.argsort(-gains, kind="stable")[:count]:
+        by_class[ahead.photos[number].label].append(number)
+    ranked = sorted(by_class.items(), key=lambda each: -len(each[1]))
+    mostly = ", ".join(f"{label or 'no class'} ({len(numbers)})" for label, numbers in ranked[:5])
+    rest = f" Here are {_MOST_PHOTOS}, from each class in turn. photos.csv has them all." * (count > _MOST_PHOTOS)
+    yield pages.text("p", f"The most are of {mostly}.{rest}")
+    in_turns = sorted((turn, rank, n) for rank, (_, numbers) in enumerate(ranked) for turn, n in enumerate(numbers))
+    for _, _, number in in_turns[:_MOST_PHOTOS]:
         photo, pairs = ahead.photos[number], ((name, ahead), (other_name, behind))
-        lines = [f"{title}: {each.report.answer_at(each.rows[number])}" for title, each in pairs]
+        lines = [f"Run {title.partition('.')[0]}: {each.report.answer_at(each.rows[number])}" for title, each in pairs]
         figures.append(pages.figure(pages.picture(rgb_or_none(photo.origin)), photo.label, *lines, photo.name))
     yield pages.gallery(figures)

@@ -1,10 +1,15 @@
 """A comparison in words and tables, for the terminal and the page."""
 
+import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..base.console import counted
+from ..datasets.preprocessing.op_strings import for_any_size
 from ..settings.options import without_paths
 from .comparison import Contender
+
+_LONGEST, _CONTEXT = 30, 8
 
 
 def score_table(contenders: Sequence[Contender], names: Sequence[str]) -> list[list[str]]:
@@ -24,7 +29,8 @@ def settings_table(contenders: Sequence[Contender], names: Sequence[str], has_pa
         shown = whole if has_paths else [_as_typed(own.get(name, text)) for own, text in zip(cut, whole, strict=True)]
         if len(set(shown)) < len(set(whole)):
             shown = [f"{text} (place {whole.index(path) + 1})" for text, path in zip(shown, whole, strict=True)]
-        rows.append([f"--{name}", *shown])
+        if len({_at_any_size(name, each) for each in contenders}) > 1:
+            rows.append([f"--{name}", *_differing_parts(shown)])
     return rows
 
 
@@ -43,4 +49,26 @@ def verdicts(contenders: Sequence[Contender], names: Sequence[str]) -> Iterator[
 
 
 def _as_typed(value: object) -> str:
-    return ",".join(value) if isinstance(value, tuple) else str(value)
+    return (",".join(value) if isinstance(value, tuple) else str(value)) or "unset"
+
+
+def _at_any_size(name: str, contender: Contender) -> Any:
+    """A preprocessing string that only follows --image_size is no news."""
+    value, size = contender.settings[name], contender.report.model.settings.image_size
+    return for_any_size(value, size) if name in ("pp_train", "pp_eval") and value else value
+
+
+def _differing_parts(texts: list[str]) -> list[str]:
+    """Long texts lose the start and the end that they share."""
+    if max(map(len, texts)) <= _LONGEST:
+        return texts
+    start = max(0, len(os.path.commonprefix(texts)) - _CONTEXT)
+    end = max(0, len(os.path.commonprefix([each[start:][::-1] for each in texts])) - _CONTEXT)
+    return ["..." * bool(start) + each[start : len(each) - end] + "..." * bool(end) for each in texts]
+
+
+def photos_table(contenders: Sequence[Contender]) -> Iterator[Sequence[Any]]:
+    yield "id", "label", "run", "answer", contenders[0].report.main_score
+    for number, photo in enumerate(contenders[0].photos):
+        for run, each in enumerate(contenders, start=1):
+            yield photo.name, photo.label, run, each.report.answer_at(each.rows[number]), round(each.values[number], 6)

@@ -70,7 +70,9 @@ def reliability_chart(bins: Reliability) -> str:
         axes.plot([0, 1], [0, 1], ":", color="grey")
         axes.plot(bins.mean_score, bins.share_right, "o-", clip_on=False)
         for count, *place in zip(*bins, strict=True):
-            axes.annotate(f"{count:,}", place, (6, -11), textcoords="offset points", size=8)
+            axes.annotate(
+                f"{count:,}", place, (5, -12), textcoords="offset points", size=8, bbox={"fc": "w", "lw": 0, "pad": 0}
+            )
         axes.set(xlabel="Score, with the number of photos", ylabel="Share that is right", xlim=(0, 1), ylim=(0, 1))
 
     return charts.chart("Reliability diagram", draw)

@@ -16,7 +16,7 @@ from ..inference.model import TrainedModel
 from . import class_charts
 from .predictions import Predictions
 
-_MOST_ERRORS, _MOST_PAIRS, _PHOTOS_A_PAIR, _MOST_CLASSES = 100, 15, 4, 12
+_MOST_ERRORS, _MOST_PAIRS, _PHOTOS_A_PAIR, _MOST_CLASSES = 100, 8, 4, 12
 _MAPS_AT_ONCE = 8  # Gradients take more memory than scoring.
 
 
@@ -27,7 +27,7 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], model: TrainedMod
     macro = f" The mean over classes is {scores['macro_top1']:.1%}." if "macro_top1" in scores else ""
     yield pages.text(
         "p",
-        f"{last_name(model.origin)} gets {len(wrong):,} of {counted(len(found.photos), 'image')} wrong, and so "
+        f"The model “{last_name(model.origin)}” gets {len(wrong):,} of {counted(len(found.photos), 'image')} wrong, and so "
         f"{scores[found.SCORE]:.1%} right, with a 95% interval of {low:.1%} to {high:.1%}.{macro} "
         "predictions.csv lists every image.",
     )
@@ -46,7 +46,10 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], model: TrainedMod
         yield from _confused_pairs(found, wrong, figure)
     if wrong:
         yield pages.text("h2", "The most confident errors")
-        yield pages.text("p", "Where the model is very sure, it is often the label that is wrong.")
+        yield pages.text(
+            "p",
+            "Where the model is very sure, it is often the label that is wrong. Yellow marks what spoke for its answer.",
+        )
         yield pages.gallery(
             _with_heat_maps(found, wrong[: _MOST_ERRORS // 5 if is_costly(model) else _MOST_ERRORS], figure, model)
         )
@@ -56,7 +59,7 @@ def _by_class(found: Predictions) -> Iterator[str]:
     counts = found.by_class
     weakest = np.argsort(counts.f1, kind="stable")[: min(_MOST_CLASSES, np.count_nonzero(counts.examples))]
     yield pages.text("h2", "Precision and recall by class")
-    yield pages.text("p", "The weakest classes come first. per_class.csv has them all.")
+    yield pages.text("p", "These have the lowest F1 scores. per_class.csv has them all.")
     shares = [["" if np.isnan(x) else f"{x:.0%}" for x in each[weakest]] for each in (counts.precision, counts.recall)]
     names, sizes = [found.class_names[n] for n in weakest], [f"{each:,}" for each in counts.examples[weakest]]
     table = pages.table(("Class", "Photos", "Precision", "Recall"), zip(names, sizes, *shares, strict=True))

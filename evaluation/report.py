@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -38,6 +39,13 @@ class Report:
     def main_score(self) -> str:
         return self.answers.SCORE if self.answers and not self.searched else "map@100"
 
+    @property
+    def data_name(self) -> str:
+        own = f"the validation data of {last_name(self.settings.origin)}"
+        named = [value for value in self.settings.request.typed.values() if isinstance(value, tuple)]
+        places = [os.path.abspath(self.settings.source)] if self.settings.source else [*itertools.chain(*named)]
+        return ", ".join(map(last_name, places)) or self.settings.request.typed.get("validation_split", own)
+
     def by_photo(self) -> tuple[Sequence[Photo], np.ndarray]:
         """The main score is the mean of these."""
         if self.searched:
@@ -68,7 +76,9 @@ class Report:
         folder = self.settings.output or self._folder_in_logdir(digest)
         for name, rows in tables.items():
             outputs.write(os.path.join(folder, name), csv_bytes(rows), "output")
-        page = pages.page("Errors of the model", [f"<!-- data: {digest} -->", *parts])
+        page = pages.page(
+            "Errors of the model", [f"<!-- data: {digest} -->", pages.text("p", f"On {self.data_name}."), *parts]
+        )
         outputs.write(path := os.path.join(folder, _PAGE), page, "output")
         say(f"Wrote {path}, and beside it {', '.join(tables)}.")
 

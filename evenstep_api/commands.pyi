@@ -487,7 +487,7 @@ def compare(
         split_by: `random` counts each photo as unrelated to the others. Default: look-alikes count as one scene. One
             of: random, lookalike.
         runs: Two or more logdirs, or whatever --init_from takes. They may follow the command.
-        output: Folder for report.html. Default: compare.
+        output: Folder for report.html and photos.csv. Default: compare.
         plugin: A Python file that a model needs, or none. Default: each run's.
         validation_file_pattern: Validation records, in the same forms. Optional.
         dataset: In place of file patterns: a TFDS name, builtin:digits or builtin:fashion_mnist.
@@ -524,12 +524,12 @@ def replay(
         logdir: The run, which is only read.
         step: The step to take again.
         output: Folder for batch.csv and batch.png. Default: replay.
-        train_file_pattern: Training records: globs or name@N, separated by commas.
-        data_dir: TFDS's folder. Default: TFDS_DATA_DIR or ~/tensorflow_datasets.
-        cache_records: Copy remote records to the local cache first, and read them there.
-        plugin: A Python file that adds ops, backbones or tasks; or none.
-        init_from: Weights to start from: hf:OWNER/NAME, a logdir, a file or a prefix.
-        teacher: Distil from this model, which may be whatever --init_from takes; or none.
+        train_file_pattern: Where it lies now.
+        data_dir: Where it lies now.
+        cache_records: Where it lies now.
+        plugin: Where it lies now.
+        init_from: Where it lies now.
+        teacher: Where it lies now.
     """
 
 def audit(

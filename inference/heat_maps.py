@@ -29,16 +29,16 @@ class Seen(NamedTuple):
     probabilities: np.ndarray  # Empty without a classifier.
 
     def picture(self) -> Image.Image:
-        """The photo keeps its brightness where the model looked, and takes on the heat's colour."""
+        """The photo is grey, so that all colour is the heat's."""
         import matplotlib
 
         side = max(_LEAST_SIDE, len(self.crop))
         pixels = np.broadcast_to(self.crop.clip(0, 1) * 255, (*self.crop.shape[:2], 3)).astype(np.uint8)
-        photo = np.asarray(Image.fromarray(pixels).resize((side, side)), np.float32)
+        photo = np.asarray(Image.fromarray(pixels).convert("L").resize((side, side)), np.float32)[..., np.newaxis]
         cells = Image.fromarray(self.heat.astype(np.float32))
         heat = np.asarray(cells.resize((side, side), Image.Resampling.BICUBIC)).clip(0)
         colours = matplotlib.colormaps["inferno"](heat / (heat.max() or 1), bytes=True)[..., :3]
-        return Image.fromarray(((photo + colours) / 2).astype(np.uint8))
+        return Image.fromarray((0.7 * photo + 0.6 * colours).clip(0, 255).astype(np.uint8))
 
 
 def has_heat_maps(model: TrainedModel) -> bool:

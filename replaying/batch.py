@@ -10,6 +10,7 @@ from ..base.files import outputs
 from ..base.files.tables import csv_bytes
 from ..classes.targets import Targets
 from ..datasets.images.contact_sheet import write_contact_sheet
+from ..datasets.photos.photo import Photo
 from ..datasets.pipeline.feeds import TrainingFeed
 from ..datasets.records.contents import photos_in
 from ..planning.planned_run import Plan
@@ -18,16 +19,17 @@ TABLE, PICTURE = "batch.csv", "batch.png"
 _MOST_SHOWN = 256
 
 
+def photos_at(plan: Plan, step: int) -> list[Photo]:
+    if plan.train and isinstance(feed := plan.training_feed(), TrainingFeed):
+        return photos_in(plan.train, feed.numbers_at(step - 1))
+    return [Photo(f"fake:{slot}", None, "") for slot in range(plan.settings.batch_size)]
+
+
 class StepBatch:
     def __init__(self, plan: Plan, step: int) -> None:
         self._feed, self._size = plan.training_feed(), plan.settings.micro_batch_size
         self._batch = next(iter(self._feed.batches(step - 1, tf.distribute.InputContext())))
-        if plan.train and isinstance(self._feed, TrainingFeed):
-            photos = photos_in(plan.train, self._feed.numbers_at(step - 1))
-            self.ids, self.labels = [each.name for each in photos], [each.label for each in photos]
-        else:
-            self.labels = [str(each) for each in self._batch["labels"].numpy()]
-            self.ids = [f"fake:{slot}" for slot in range(len(self.labels))]
+        self.ids, self.labels = zip(*((each.name, each.label) for each in photos_at(plan, step)), strict=True)
 
     def micro_batches(self) -> Iterator[tuple[int, tf.Tensor, Targets, tf.Tensor]]:
         """Each one's first slot, its images and targets after all augmentation and mixing, and its seed."""
@@ -44,6 +46,6 @@ class StepBatch:
         for first, images, _, _ in self.micro_batches():
             pixels = np.nan_to_num((images.numpy() - black) / (white - black))
             shown |= {slot: each.copy() for slot, each in enumerate(pixels, first) if slot in shown}
-        notes = ["bad record" if is_masked[n] else f"{losses[n]:.3g}  {self.labels[n]}" for n in shown]
+        notes = ["bad record" if is_masked[n] else f"Loss {losses[n]:.3g}: {self.labels[n]}" for n in shown]
         captions = [f"{note}\n{os.path.basename(self.ids[n])}" for note, n in zip(notes, shown, strict=True)]
         write_contact_sheet(os.path.join(folder, PICTURE), [*shown.values()], captions)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 import tempfile
 from typing import NamedTuple
 
@@ -25,7 +24,8 @@ from ..trainer.logdir.checkpoints import Checkpoints, path_of, saved_steps
 from ..trainer.logdir.config import RunConfig
 from ..trainer.protocols import TOTAL_LOSS
 from ..trainer.step.state import TrainState
-from ..trainer.step.steps import CallOutputs, Steps
+from ..trainer.step.steps import Steps
+from .spikes import Passed
 
 
 class Retaken(NamedTuple):
@@ -36,6 +36,7 @@ class Retaken(NamedTuple):
     losses: np.ndarray  # Of each example. NaN for a masked one too.
     is_masked: np.ndarray
     is_finite: bool
+    passed: list[Passed]  # All steps that were taken.
 
 
 def config_at(config: RunConfig, step: int) -> RunConfig:
@@ -58,6 +59,7 @@ def retake(config: RunConfig, request: TrainRequest, cluster: Cluster, step: int
     say(f"Replaying step {step} takes {counted(step - start, 'step')} from {origin}.")
     # If the run was resumed with other settings on the way, each stretch needs its own.
     ends = sorted({start, step, *(each["step"] for each in config.changes if start < each["step"] < step)})
+    passed: list[Passed] = []
     with tempfile.TemporaryDirectory() as scratch:
         for first, last in itertools.pairwise(ends):
             plan = plan_run(request, cluster, config_at(config, last), first)
@@ -66,39 +68,29 @@ def retake(config: RunConfig, request: TrainRequest, cluster: Cluster, step: int
             plan.fit_head(cluster, state, StopRequest())
             if first:
                 Checkpoints(logdir if first == start else scratch, state).restore(first)
-            retaken = _take_steps(plan, cluster, state, last, step)
+            retaken = _take_steps(plan, cluster, state, last, step, passed)
             if last < step:
                 (checkpoints := Checkpoints(scratch, state)).start_after(last)
                 checkpoints.save(last)
     return retaken
 
 
-def _take_steps(plan: Plan, cluster: Cluster, state: TrainState, last: int, wanted: int) -> Retaken:
-    feed, first, losses = plan.training_feed(), plan.first_step, dict[int, float]()
-    steps = Steps(cluster, state, feed, plan.settings)
-    batches = cluster.iterate(
-        cluster.strategy.distribute_datasets_from_function(lambda host: feed.batches(first, host))
-    )
-
-    def take(step: int) -> CallOutputs:
-        with explained(feed, step - 1, 1):
-            outputs = steps.run(batches, 1, step == wanted)
-        if step < wanted and not int(outputs.finite_steps):
-            raise UserError(f"The run diverges at step {step}, before step {wanted}. Replay it with --step={step}.")
-        losses[step] = float(outputs.last_step.scalars[TOTAL_LOSS])
-        bar.update()
-        return outputs
-
+def _take_steps(
+    plan: Plan, cluster: Cluster, state: TrainState, last: int, wanted: int, passed: list[Passed]
+) -> Retaken:
+    feed, first = plan.training_feed(), plan.first_step
+    steps, distribute = Steps(cluster, state, feed, plan.settings), cluster.strategy.distribute_datasets_from_function
+    batches = cluster.iterate(distribute(lambda host: feed.batches(first, host)))
     with progress_bar("Replaying", last - first, unit=" steps") as bar:
-        for step in range(first + 1, last):
-            take(step)
-        before = {name: each.numpy() for name, each in named_weights(state.task).items()}
-        outputs = take(last)
-    if len(losses) > 1:  # A run logs only some of its steps, and a spike may lie between them.
-        highest = max(losses, key=lambda step: losses[step] if math.isfinite(losses[step]) else math.inf)
-        say(f"Of the steps {first + 1} to {last}, step {highest} has the highest loss: {losses[highest]:.4g}.")
-    values = outputs.last_step.values
-    rows = cluster.gather({tag: values[tag] for tag in (TOTAL_LOSS, "mask") if tag in values})
-    is_masked = rows.get("mask", np.ones_like(rows[TOTAL_LOSS])) == 0
-    by_example = np.where(is_masked, np.nan, rows[TOTAL_LOSS])
-    return Retaken(plan, state, before, losses[last], by_example, is_masked, bool(int(outputs.finite_steps)))
+        for step in range(first + 1, last + 1):
+            before = {name: each.numpy() for name, each in named_weights(state.task).items()} if step == wanted else {}
+            with explained(feed, step - 1, 1):
+                (scalars, values, _), is_finite, *_ = steps.run(batches, 1, step == wanted)
+            if step < wanted and not int(is_finite):
+                raise UserError(f"The run diverges at step {step}, before step {wanted}. Replay it with --step={step}.")
+            rows = cluster.gather({tag: values[tag] for tag in (TOTAL_LOSS, "mask") if tag in values})
+            is_masked = rows.get("mask", np.ones_like(rows[TOTAL_LOSS])) == 0
+            loss, losses = float(scalars[TOTAL_LOSS]), np.where(is_masked, np.nan, rows[TOTAL_LOSS])
+            passed.append(Passed.of(step, loss, losses))
+            bar.update()
+    return Retaken(plan, state, before, loss, losses, is_masked, bool(int(is_finite)), passed)

@@ -15,7 +15,7 @@ class CompareSettings(ScoredFlags, CommandSettings):
     runs: tuple[str, ...] = option(
         (), "Two or more logdirs, or whatever --init_from takes. They may follow the command.", is_repeatable=True
     )
-    output: str = option("compare", "Folder for report.html.", is_path=True)
+    output: str = option("compare", "Folder for report.html and photos.csv.", is_path=True)
     plugin: tuple[str, ...] = option(
         (), "A Python file that a model needs, or none. Default: each run's.", is_repeatable=True
     )

@@ -18,7 +18,7 @@ _HEAD_BYTES = 1024
 _STARTS = (
     *(b"id,label,predicted,score,correct,group", b"id,label,relevant,average_precision,", b'id,"landmarks"\r\n'),
     *(b"class_index,label,examples,", b"true label,predicted label,", rb"true \\ predicted,"),
-    *(b"kind,set,id,other_set,", b"new_label,old_label", b"id,label,loss\r\n"),
+    *(b"kind,set,id,other_set,", b"new_label,old_label", b"id,label,loss\r\n", b"id,label,run,answer,"),
     rb"\x93NUMPY\x01\x00\xb6\x02\{'descr': '<f4', ",  # With a header of 704 bytes.
     rb"\x08.\x12\x08evenstep",  # ONNX: the version of its format, then the producer.
     # The pictures and pages of release 0.3.

@@ -1,5 +1,6 @@
 """`compare`, on small runs."""
 
+import csv
 import shutil
 
 import pytest
@@ -32,7 +33,8 @@ def test_it_finds_the_better_run_and_says_when_two_cannot_be_told_apart(runs, ne
     assert good["difference"] == pytest.approx(good["top1"] - idle["top1"]) and good["difference_interval"][0] > 0
     assert (idle["difference"], same["difference"], same["differs"], good["differs"]) == (0, 0, False, True)
     assert good["settings"] == {"initial_lr": 0.1} and good["parameters"] == 193 * 64 + 65 * 64 + 65 * 3
-    page = (tmp_path / "report.html").read_text()
+    rows, page = list(csv.DictReader((tmp_path / "photos.csv").open())), (tmp_path / "report.html").read_text()
+    assert sum(float(row["top1"]) for row in rows if row["run"] == "2") == pytest.approx(36 * good["top1"])
     assert "&lt;good&gt;” is better than" in page and "cannot be told apart" in page and str(runs[0]) not in page
     assert page.count('class="chart"') == 2 and page.count("<figure>") >= 10
 
@@ -59,7 +61,7 @@ def test_beside_a_run_for_retrieval_all_are_scored_by_search(runs, small_delg_ru
 
 def test_mistakes_get_a_message(runs, tmp_path):
     assert "two or more runs" in user_error("compare", runs[0])
-    assert "does not exist" in user_error("compare", runs[0], tmp_path / "absent", output=tmp_path)
+    assert all("go with --source" in user_error("compare", runs[0], each) for each in (tmp_path / "absent", tmp_path))
     (tmp_path / "report.html").write_text("mine")
     assert "not marked as evenstep's" in user_error("compare", *runs, output=tmp_path)
     for name, level in (("a", 4095), ("b", 65535)):

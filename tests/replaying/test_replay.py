@@ -11,6 +11,7 @@ from PIL import Image
 
 import evenstep_api
 from evenstep.replaying.retaking import config_at
+from evenstep.replaying.spikes import Passed, describe_spikes
 from evenstep.trainer.logdir.config import read_config
 from tests.harness import dry_run, evenstep, metrics, printed, snapshot, training_batches, user_error
 
@@ -43,6 +44,8 @@ def test_it_names_and_shows_the_photos_that_made_the_loss(mlp, photos, tmp_path)
     flags = mlp | {"train_file_pattern": tmp_path / "data/train-*", "max_iters": 14, "save_interval": 7}
     evenstep(logdir=tmp_path / "run", **flags, initial_lr=0.03)
     step = max(metrics(tmp_path / "run")[7:], key=lambda row: row["loss/total"])["step"]
+    hints = evenstep("replay", logdir=tmp_path / "run", step=14, output=tmp_path).err
+    assert f"batch:\n  step {step}: blue/planted.png" in hints
     assert evenstep_api.replay(logdir=tmp_path / "run", step=step, output=tmp_path)["same"]
     assert (table(tmp_path)[0]["id"], table(tmp_path)[0]["label"]) == ("blue/planted.png", "blue")
     assert Image.open(tmp_path / "batch.png").getpixel((80, 80)) == pytest.approx((0, 255, 0), abs=4)
@@ -79,6 +82,12 @@ def test_a_start_with_a_fitted_head_replays_from_weights_that_have_moved(mlp, tm
     evenstep(logdir=tmp_path / "run", **mlp, init_from=tmp_path / "parent", fit_head=True, ema_decay=0.5)
     moved = (tmp_path / "parent").rename(tmp_path / "moved")
     assert printed("replay", logdir=tmp_path / "run", step=2, init_from=moved, output=tmp_path)[0]["same_state"]
+
+
+def test_a_spike_is_a_rise_and_not_the_high_loss_of_the_start():
+    passed = [Passed.of(step, loss, np.array([loss, loss])) for step, loss in enumerate([5, 4, 3, 2, 1, 1, 1, 2], 1)]
+    assert describe_spikes(passed, lambda _: "ab").startswith("Step 8 rose most, from 1 to 2.")
+    assert "rose" not in describe_spikes(passed[:5], lambda _: "ab")
 
 
 PLUGIN = """
