@@ -34,7 +34,6 @@ b { display: block; }
 .chart { width: auto; height: auto; max-width: 100%; background: none; align-self: start; }
 table { display: block; overflow-x: auto; border-collapse: collapse; font-size: 14px; }
 th, td { padding: 4px 16px 4px 0; max-width: 30em; text-align: left; border-bottom: 1px solid #ddd; }
-td:first-child { white-space: nowrap; }
 h1, h2, h3, p, td { overflow-wrap: break-word; }
 @media (max-width: 500px) {
   body { margin: 12px; }

@@ -69,8 +69,8 @@ def compare(settings: CompareSettings) -> list[Contender]:
     choices = [_choice(run, settings) for run in settings.runs]
     models = _with_one_white_level([open_model(each, settings.num_devices) for each in choices])
     sets, reports = _common_sets(models, choices[0]), []
-    for model, choice in zip(models, choices, strict=True):
-        say(f"Scoring {model.origin}.")
+    for run, model, choice in zip(settings.runs, models, choices, strict=True):
+        say(f"Scoring {run}.")
         reports.append(score(model, _relabelled(sets, models[0], model), choice))
     by_photo = [each.by_photo() for each in reports]
     places = [{id(photo): row for row, photo in enumerate(photos)} for photos, _ in by_photo]

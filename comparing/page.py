@@ -76,7 +76,7 @@ def _lead(ahead: Contender, behind: Contender, name: str, other_name: str) -> It
     ranked = sorted(by_class.items(), key=lambda each: -len(each[1]))
     mostly = ", ".join(f"{label or 'no class'} ({len(numbers)})" for label, numbers in ranked[:5])
     rest = f" Here are {_MOST_PHOTOS}, from each class in turn. photos.csv has them all." * (count > _MOST_PHOTOS)
-    yield pages.text("p", f"The most are of {mostly}.{rest}")
+    yield pages.text("p", f"Most are of {mostly}.{rest}")
     in_turns = sorted((turn, rank, n) for rank, (_, numbers) in enumerate(ranked) for turn, n in enumerate(numbers))
     for _, _, number in in_turns[:_MOST_PHOTOS]:
         photo, pairs = ahead.photos[number], ((name, ahead), (other_name, behind))

@@ -1,6 +1,5 @@
 """A comparison in words and tables, for the terminal and the page."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,7 +29,7 @@ def settings_table(contenders: Sequence[Contender], names: Sequence[str], has_pa
         if len(set(shown)) < len(set(whole)):
             shown = [f"{text} (place {whole.index(path) + 1})" for text, path in zip(shown, whole, strict=True)]
         if len({_at_any_size(name, each) for each in contenders}) > 1:
-            rows.append([f"--{name}", *_differing_parts(shown)])
+            rows.append([name, *_differing_parts(shown)])
     return rows
 
 
@@ -62,9 +61,15 @@ def _differing_parts(texts: list[str]) -> list[str]:
     """Long texts lose the start and the end that they share."""
     if max(map(len, texts)) <= _LONGEST:
         return texts
-    start = max(0, len(os.path.commonprefix(texts)) - _CONTEXT)
-    end = max(0, len(os.path.commonprefix([each[start:][::-1] for each in texts])) - _CONTEXT)
+    start = _shared_start(texts)
+    end = _shared_start([each[start:][::-1] for each in texts])
     return ["..." * bool(start) + each[start : len(each) - end] + "..." * bool(end) for each in texts]
+
+
+def _shared_start(texts: list[str]) -> int:
+    """Its length, less a few letters that show where the difference lies."""
+    is_equal = [len(set(letters)) == 1 for letters in zip(*texts, strict=False)]
+    return max(0, [*is_equal, False].index(False) - _CONTEXT)
 
 
 def photos_table(contenders: Sequence[Contender]) -> Iterator[Sequence[Any]]:

@@ -27,8 +27,8 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], model: TrainedMod
     macro = f" The mean over classes is {scores['macro_top1']:.1%}." if "macro_top1" in scores else ""
     yield pages.text(
         "p",
-        f"The model “{last_name(model.origin)}” gets {len(wrong):,} of {counted(len(found.photos), 'image')} wrong, and so "
-        f"{scores[found.SCORE]:.1%} right, with a 95% interval of {low:.1%} to {high:.1%}.{macro} "
+        f"The model “{last_name(model.origin)}” gets {len(wrong):,} of {counted(len(found.photos), 'image')} "
+        f"wrong, and so {scores[found.SCORE]:.1%} right, with a 95% interval of {low:.1%} to {high:.1%}.{macro} "
         "predictions.csv lists every image.",
     )
     if found.has_one_label:
@@ -48,7 +48,7 @@ def errors_page(found: Predictions, scores: Mapping[str, Any], model: TrainedMod
         yield pages.text("h2", "The most confident errors")
         yield pages.text(
             "p",
-            "Where the model is very sure, it is often the label that is wrong. Yellow marks what spoke for its answer.",
+            "Where the model is very sure, it is often the label that is wrong. Yellow marks its evidence.",
         )
         yield pages.gallery(
             _with_heat_maps(found, wrong[: _MOST_ERRORS // 5 if is_costly(model) else _MOST_ERRORS], figure, model)

@@ -29,8 +29,10 @@ def describe_spikes(passed: Sequence[Passed], ids_at: Callable[[int], Sequence[s
     around = np.array([np.median(losses[max(0, n - _STEPS_BACK) : max(1, n)]) for n in range(len(losses))])
     spike = int(np.argmax(losses - around))
     lines = [
-        f"step {each.step}: {ids_at(each.step)[each.worst_slot]}, at {each.worst_loss:.3g} against {each.usual_loss:.3g}"
-        for each in sorted(passed, key=lambda each: each.usual_loss - each.worst_loss)[:_MOST_PHOTOS]
+        f"step {step}: {ids_at(step)[slot]}, at {worst:.3g} against {usual:.3g}"
+        for step, _, slot, worst, usual in sorted(passed, key=lambda each: each.usual_loss - each.worst_loss)[
+            :_MOST_PHOTOS
+        ]
     ]
     rise = f"Step {passed[spike].step} rose most, from {around[spike]:.3g} to {losses[spike]:.3g}. "
     return (
