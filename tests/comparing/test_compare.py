@@ -51,6 +51,7 @@ def test_what_any_run_has_learnt_is_left_out_whatever_its_class_numbers(mlp, run
     assert lines[1]["top1"] == printed("eval", logdir=tmp_path / "other", **flags)[0]["top1"] > 0.6
 
 
+@pytest.mark.slow
 def test_beside_a_run_for_retrieval_all_are_scored_by_search(runs, small_delg_run, tmp_path):
     first, second = printed("compare", runs[0] / "best", small_delg_run, output=tmp_path)
     assert (first["logdir"], first["settings"]["initial_lr"]) == (str(runs[0] / "best"), 0)

@@ -57,6 +57,7 @@ def test_predict_eval_and_exports_apply_what_the_config_says(run, photos, tmp_pa
     assert '"calibration" must be above 0' in user_error("predict", logdir=logdir, images=image)
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_its_scores_when_it_is_extended(released):
     evenstep(logdir=(logdir := released / "classifier"), max_iters=4)
     assert config(logdir)["calibration"] is None and "validation/top1" in metrics(logdir)[-1]

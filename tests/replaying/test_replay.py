@@ -53,6 +53,7 @@ def test_it_names_and_shows_the_photos_that_made_the_loss(mlp, photos, tmp_path)
     assert sorted(row["label"] for row in table(tmp_path)) == sorted(np.array(["blue", "green", "red"])[labels])
 
 
+@pytest.mark.slow
 def test_each_stretch_gets_the_settings_that_it_had_and_a_forged_log_shows(mlp, tmp_path):
     evenstep(logdir=(logdir := tmp_path / "run"), **mlp, stop_at=2)
     evenstep(logdir=logdir, initial_lr=0.2, label_smoothing=0.3, stop_at=4)
@@ -106,8 +107,15 @@ class Fragile(evenstep_api.Classifier):
     ("term", "rate", "culprit"),
     [
         ("0", 1e30, "the output of the layer backbone/dense"),
-        ("tf.where(targets.classes[:, 0] == 1, float('nan'), 0.0)", 0.01, "the loss of green/"),
-        ("tf.sqrt(tf.reduce_sum(self.head.bias**2))", 0.01, "the gradient of head/bias"),
+        pytest.param(
+            "tf.where(targets.classes[:, 0] == 1, float('nan'), 0.0)",
+            0.01,
+            "the loss of green/",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "tf.sqrt(tf.reduce_sum(self.head.bias**2))", 0.01, "the gradient of head/bias", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_run_that_diverges_prints_the_command_that_names_the_cause(mlp, tmp_path, monkeypatch, term, rate, culprit):
