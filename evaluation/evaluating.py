@@ -41,6 +41,7 @@ def score(model: TrainedModel, sets: Sets, settings: EvalSettings) -> Report:
     }
     answers = predictions.of(*by_set[""], [*model.class_names, *model.other_classes]) if "" in by_set else None
     scores = scores_by_set({name: rows for name, (_, rows) in by_set.items()}) | (answers.scores() if answers else {})
+    scores |= {"calibration": model.task.calibration} if answers and model.task.calibration != 1 else {}
     searched = None
     if sets.queries:
         searched, more = _search(model, sets, strangers, settings)

@@ -104,7 +104,7 @@ def test_eval_check_and_export(run, flags, tmp_path):
     logged = {tag: metrics(run)[-1][f"validation/{tag}"] for tag in ("examples", "loss", "map", "f1", "macro_f1")}
     assert {tag: scores[tag] for tag in logged} == pytest.approx(logged, rel=1e-4)
     table = list(csv.reader((tmp_path / "per_class.csv").open()))
-    assert table[2] == ["1", "green", "4", "4", "4", "1.0000", "1.0000"]
+    assert table[2] == ["1", "green", "4", "4", "4", *["1.0000"] * 4]
 
     assert "up to 3 an image; 2 show none" in evenstep("check", output=tmp_path / "sheet.png", **flags).out
 
